@@ -1,0 +1,1 @@
+"""The op interface that models are written against, and the backends that run it."""

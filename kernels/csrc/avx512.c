@@ -1,0 +1,33 @@
+/* AVX-512: 28 sums in registers. Only int8 needs VNNI, whose weights are unsigned. */
+#if defined(__x86_64__)
+#include <immintrin.h>
+#include <math.h>
+#include <string.h>
+
+#if defined(__clang__)
+#pragma clang attribute push(__attribute__((target("avx512f,avx512bw,avx512dq,avx512vl,avx512vnni,fma,f16c"))), apply_to = function)
+#else
+#pragma GCC target("avx512f,avx512bw,avx512dq,avx512vl,avx512vnni,fma,f16c")
+#endif
+
+enum { LANES = 16, TILE = 14, WEIGHT_OFFSET = 128 };
+#include "vector.h"
+
+INLINE Floats from_halves(const void *halves) { return _mm512_cvtph_ps(_mm256_loadu_si256(halves)); }
+INLINE Floats larger(Floats a, Floats b) { return _mm512_max_ps(a, b); }
+INLINE void store_bytes(int8_t *out, Ints values) { _mm_storeu_si128((void *)out, _mm512_cvtepi32_epi8((__m512i)values)); }
+
+/* In assembly because GCC copies the sum to another register around the intrinsic. */
+INLINE Ints dot4(Ints sums, Ints weights, Ints inputs) {
+    __asm__("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(weights), "v"(inputs));
+    return sums;
+}
+
+#include "path.h"
+
+#if defined(__clang__)
+#pragma clang attribute pop
+#endif
+
+const Path avx512_path = {"avx512", pack, run};
+#endif

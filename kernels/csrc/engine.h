@@ -1,0 +1,93 @@
+/* What the Python module and the instruction-set paths share. native.py mirrors the enums. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "pool.h"
+
+typedef enum { F32, F16, BF16, INT8 } Format;
+typedef enum { IDENTITY, RELU, GELU, SILU } Activation;
+typedef enum { OP_ROWS, OP_LINEAR, OP_ATTENTION, OP_POOL } Op;
+typedef enum { TOKENS, SEQUENCES, PICKS, AXES } Axis;
+
+enum {
+    BLOCK = 64,  /* a matrix's inputs are padded to this, the width of the int8 rotation */
+    GROUP = 256, /* int8 activations share a scale across this many inputs */
+};
+
+/* Rows of values. A stride leaves room for whole vectors, so kernels store without masks. */
+typedef struct {
+    void *data;
+    int width, stride;
+    Format format;
+} View;
+
+typedef struct {
+    const float *gain, *shift; /* no gain: no norm */
+    float eps;
+} Norm;
+
+/* Panels of two vectors' worth of outputs, each running the length of the inputs. The two
+ * vectors of a gated matrix are the gate's argument and the value that it scales. */
+typedef struct {
+    void *panels;
+    float *scale, *bias; /* in panel order */
+    int outputs, inputs;
+    Format format;
+    int gated;
+} Matrix;
+
+/* DeBERTa's relative positions, already projected. */
+typedef struct {
+    const float *keys;     /* [head][head width][stride] */
+    const float *queries;  /* [head][stride][head width], times the attention scale */
+    const int32_t *bucket; /* indexed by query position - key position, which may be negative */
+    int stride;
+} Relative;
+
+typedef struct {
+    Op op;
+    Axis axis; /* what the rows of y stand for */
+    View x, y, add;
+    const int32_t *index;
+    Norm norm;
+    Matrix matrix;
+    Activation activation;
+    int heads, window;   /* a negative window is global attention */
+    float scale;
+    const float *rotary; /* [position][cos, sin][head width / 2] */
+    Relative relative;
+} Step;
+
+typedef struct {
+    int rows[AXES], longest;
+    const int32_t *offsets;
+} Batch;
+
+typedef struct {
+    char *data;
+    size_t size;
+} Buffer;
+
+typedef struct Path Path;
+
+typedef struct {
+    const Path *path;
+    Pool *pool;
+    Buffer staging; /* a linear step's input, in the order that its tiles read it */
+    Buffer scratch; /* an equal slice for each thread */
+} Engine;
+
+/* Both functions return false when out of memory. */
+struct Path {
+    const char *name;
+    bool (*pack)(Engine *, const Matrix *, View weight, const float *bias);
+    bool (*run)(Engine *, const Step *, const Batch *);
+};
+
+extern const Path avx512_path, avx2_path, portable_path;
+
+/* Grows a buffer, dropping its contents. Steady traffic allocates nothing. */
+bool reserve(Buffer *buffer, size_t size);

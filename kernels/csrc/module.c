@@ -1,0 +1,162 @@
+/* The Python face of the kernels. Addresses arrive as integers; native.py owns what they name. */
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+
+#include "engine.h"
+
+static const char ENGINE[] = "turnout.kernels.engine";
+
+bool reserve(Buffer *buffer, size_t size) {
+    if (size <= buffer->size) return true;
+    free(buffer->data);
+    size = (size + size / 4 + 4095) / 4096 * 4096;
+    buffer->data = aligned_alloc(4096, size);
+    buffer->size = buffer->data ? size : 0;
+    return buffer->data;
+}
+
+/* The paths that this CPU can run, fastest first. */
+static int usable_paths(bool int8, const Path *found[3]) {
+    int count = 0;
+#if defined(__x86_64__)
+#define HAS __builtin_cpu_supports
+    bool avx2 = HAS("avx2") && HAS("fma"); /* every such CPU has F16C */
+    bool avx512 = HAS("avx512f") && HAS("avx512bw") && HAS("avx512dq") && HAS("avx512vl");
+    if (avx2 && avx512 && (!int8 || HAS("avx512vnni"))) found[count++] = &avx512_path;
+    if (avx2) found[count++] = &avx2_path;
+#endif
+    found[count++] = &portable_path;
+    return count;
+}
+
+static int to_address(PyObject *number, void *out) {
+    *(void **)out = PyLong_AsVoidPtr(number);
+    return !PyErr_Occurred();
+}
+
+static int to_engine(PyObject *capsule, void *out) {
+    return (*(Engine **)out = PyCapsule_GetPointer(capsule, ENGINE)) != NULL;
+}
+
+static int to_view(PyObject *tuple, void *out) {
+    View *v = out;
+    return PyArg_ParseTuple(tuple, "O&iii", to_address, &v->data, &v->width, &v->stride, &v->format);
+}
+
+static int to_norm(PyObject *tuple, void *out) {
+    Norm *n = out;
+    return PyArg_ParseTuple(tuple, "O&O&f", to_address, &n->gain, to_address, &n->shift, &n->eps);
+}
+
+static int to_matrix(PyObject *tuple, void *out) {
+    Matrix *m = out;
+    return PyArg_ParseTuple(tuple, "O&O&O&iiip", to_address, &m->panels, to_address, &m->scale,
+                            to_address, &m->bias, &m->outputs, &m->inputs, &m->format, &m->gated);
+}
+
+static int to_relative(PyObject *tuple, void *out) {
+    Relative *r = out;
+    return PyArg_ParseTuple(tuple, "O&O&O&i", to_address, &r->keys, to_address, &r->queries,
+                            to_address, &r->bucket, &r->stride);
+}
+
+static PyObject *paths(PyObject *module, PyObject *int8) {
+    const Path *found[3];
+    int count = usable_paths(int8 == Py_True, found);
+    PyObject *names = PyTuple_New(count);
+    for (int i = 0; names && i < count; i++)
+        PyTuple_SET_ITEM(names, i, PyUnicode_FromString(found[i]->name));
+    return names;
+}
+
+static void free_engine(PyObject *capsule) {
+    Engine *engine = PyCapsule_GetPointer(capsule, ENGINE);
+    pool_destroy(engine->pool);
+    free(engine->staging.data);
+    free(engine->scratch.data);
+    free(engine);
+}
+
+static PyObject *new_engine(PyObject *module, PyObject *args) {
+    const char *name;
+    int threads;
+    if (!PyArg_ParseTuple(args, "si", &name, &threads)) return NULL;
+    const Path *found[3], *path = NULL;
+    for (int i = usable_paths(false, found); i--;)
+        if (!strcmp(found[i]->name, name)) path = found[i];
+    if (!path || threads < 1)
+        return PyErr_Format(PyExc_ValueError, "cannot run %s on %d threads", name, threads);
+
+    Engine *engine = calloc(1, sizeof *engine);
+    if (!engine || !(engine->pool = pool_create(threads))) {
+        free(engine);
+        return PyErr_NoMemory();
+    }
+    engine->path = path;
+    return PyCapsule_New(engine, ENGINE, free_engine);
+}
+
+static PyObject *pack(PyObject *module, PyObject *args) {
+    Engine *engine;
+    Matrix matrix;
+    View weight;
+    const float *bias;
+    if (!PyArg_ParseTuple(args, "O&O&O&O&", to_engine, &engine, to_matrix, &matrix, to_view,
+                          &weight, to_address, &bias))
+        return NULL;
+    bool ok;
+    Py_BEGIN_ALLOW_THREADS
+    pool_wake(engine->pool);
+    ok = engine->path->pack(engine, &matrix, weight, bias);
+    pool_rest(engine->pool);
+    Py_END_ALLOW_THREADS
+    return ok ? Py_NewRef(Py_None) : PyErr_NoMemory();
+}
+
+static PyObject *step(PyObject *module, PyObject *args, PyObject *keywords) {
+    static char *names[] = {"op",         "axis",  "y",      "x",     "add",    "index",    "norm", "matrix",
+                            "activation", "heads", "window", "scale", "rotary", "relative", NULL};
+    Step s = {0};
+    if (!PyArg_ParseTupleAndKeywords(
+            args, keywords, "iiO&O&|$O&O&O&O&iiifO&O&", names, &s.op, &s.axis, to_view, &s.y,
+            to_view, &s.x, to_view, &s.add, to_address, &s.index, to_norm, &s.norm, to_matrix,
+            &s.matrix, &s.activation, &s.heads, &s.window, &s.scale, to_address, &s.rotary,
+            to_relative, &s.relative))
+        return NULL;
+    return PyBytes_FromStringAndSize((const char *)&s, sizeof s);
+}
+
+static PyObject *run(PyObject *module, PyObject *args) {
+    Engine *engine;
+    const char *steps;
+    Py_ssize_t size;
+    Batch batch;
+    if (!PyArg_ParseTuple(args, "O&y#(iii)iO&", to_engine, &engine, &steps, &size,
+                          &batch.rows[TOKENS], &batch.rows[SEQUENCES], &batch.rows[PICKS],
+                          &batch.longest, to_address, &batch.offsets))
+        return NULL;
+    bool ok = true;
+    Py_BEGIN_ALLOW_THREADS
+    pool_wake(engine->pool);
+    for (const char *at = steps; ok && at < steps + size; at += sizeof(Step)) {
+        Step s;
+        memcpy(&s, at, sizeof s);
+        ok = !batch.rows[s.axis] || engine->path->run(engine, &s, &batch);
+    }
+    pool_rest(engine->pool);
+    Py_END_ALLOW_THREADS
+    return ok ? Py_NewRef(Py_None) : PyErr_NoMemory();
+}
+
+static PyMethodDef methods[] = {
+    {"paths", paths, METH_O, "The instruction sets that this CPU can run, fastest first."},
+    {"engine", new_engine, METH_VARARGS, "A path with its threads and scratch memory."},
+    {"pack", pack, METH_VARARGS, "Lay a weight out in panels, quantising it if asked."},
+    {"step", (PyCFunction)(void (*)(void))step, METH_VARARGS | METH_KEYWORDS, "Encode one step."},
+    {"run", run, METH_VARARGS, "Run encoded steps over a batch."},
+    {0},
+};
+
+static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_native", .m_methods = methods};
+
+PyMODINIT_FUNC PyInit__native(void) { return PyModuleDef_Init(&definition); }

@@ -1,0 +1,89 @@
+/* Steps that work a row at a time: look up, add, normalise, pool. */
+
+enum { ROWS_PER_TASK = 8 };
+
+/* One step over one batch, as its tasks see it. */
+typedef struct {
+    const Step *step;
+    const Batch *batch;
+    int rows;
+    char *staging, *scratch;
+    size_t slice; /* of scratch, for each thread */
+    int span;     /* rows in a tile, or queries in a task */
+} Job;
+
+static bool share_scratch(Engine *engine, Job *job, size_t floats) {
+    job->slice = (floats * sizeof(float) + 127) / 128 * 128;
+    bool ok = reserve(&engine->scratch, job->slice * pool_threads(engine->pool));
+    job->scratch = engine->scratch.data;
+    return ok;
+}
+
+INLINE float *scratch_of(const Job *job, int thread) { return (float *)(job->scratch + thread * job->slice); }
+INLINE float *row_of(View view, size_t row) { return (float *)view.data + row * view.stride; }
+INLINE int size_of(Format format) { return format == F32 ? 4 : format == INT8 ? 1 : 2; }
+
+/* Widens a row to floats. It reads nothing past the row's end, which may be a file's. */
+static void widen_row(float *restrict out, View view, size_t row) {
+    if (view.format == F32) {
+        memcpy(out, row_of(view, row), view.width * sizeof(float));
+        return;
+    }
+    const uint16_t *in = (const uint16_t *)view.data + row * view.stride;
+    if (view.format == BF16) {
+        for (int i = 0; i < view.width; i++) memcpy(out + i, &(uint32_t){(uint32_t)in[i] << 16}, 4);
+        return;
+    }
+    int whole = view.width / LANES * LANES;
+    for (int i = 0; i < whole; i += LANES) store(out + i, from_halves(in + i));
+    if (whole < view.width) {
+        uint16_t tail[LANES] = {0};
+        memcpy(tail, in + whole, (view.width - whole) * sizeof *in);
+        store(out + whole, from_halves(tail));
+    }
+}
+
+static void normalise(float *out, const float *in, int width, Norm norm) {
+    int whole = width / LANES * LANES;
+    Floats sums = {0}, squares = {0};
+    for (int i = 0; i < whole; i += LANES) sums += load(in + i);
+    float mean = sum_of(sums);
+    for (int i = whole; i < width; i++) mean += in[i];
+    mean /= width;
+
+    for (int i = 0; i < whole; i += LANES) squares += (load(in + i) - mean) * (load(in + i) - mean);
+    float variance = sum_of(squares);
+    for (int i = whole; i < width; i++) variance += (in[i] - mean) * (in[i] - mean);
+    float inverse = 1 / sqrtf(variance / width + norm.eps);
+
+    for (int i = 0; i < whole; i += LANES)
+        store(out + i, (load(in + i) - mean) * inverse * load(norm.gain + i) + load(norm.shift + i));
+    for (int i = whole; i < width; i++) out[i] = (in[i] - mean) * inverse * norm.gain[i] + norm.shift[i];
+}
+
+/* y[r] = norm(x[index[r]] + add[r]), where each of the index, the addend and the norm is optional. */
+static void rows_task(const void *context, int task, int thread) {
+    const Job *job = context;
+    const Step *s = job->step;
+    for (int r = task * ROWS_PER_TASK; r < min(job->rows, (task + 1) * ROWS_PER_TASK); r++) {
+        float *y = row_of(s->y, r);
+        widen_row(y, s->x, s->index ? s->index[r] : r);
+        if (s->add.data)
+            for (int i = 0; i < s->y.width; i++) y[i] += row_of(s->add, r)[i];
+        if (s->norm.gain) normalise(y, y, s->y.width, s->norm);
+    }
+}
+
+/* y[sequence] = the mean of its rows, then its first row. */
+static void pool_task(const void *context, int sequence, int thread) {
+    const Job *job = context;
+    const Step *s = job->step;
+    int first = job->batch->offsets[sequence], end = job->batch->offsets[sequence + 1];
+    float *y = row_of(s->y, sequence);
+    for (int i = 0; i < s->x.width; i += LANES) {
+        Floats sum = {0};
+        for (int r = first; r < end; r++) sum += load(row_of(s->x, r) + i);
+        store(y + i, sum / (float)(end - first));
+    }
+    widen_row(y + s->x.width, s->x, first);
+}

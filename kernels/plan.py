@@ -1,0 +1,82 @@
+"""What backends with their own buffers share: buffer reuse, and a batch laid end to end."""
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from .ops import Axis, Embed, Graph, Tensor, Tokens, schedule
+
+
+def last_uses(order: Sequence[Tensor], keep: Collection[Tensor]) -> dict[Tensor, list[Tensor]]:
+    """For each tensor, the sources that nothing reads once it is made."""
+    last = {source: tensor for tensor in order for source in tensor.sources()}
+    spent: dict[Tensor, list[Tensor]] = {tensor: [] for tensor in order}
+    for source, tensor in last.items():
+        if source not in keep:
+            spent[tensor].append(source)
+    return spent
+
+
+class Flat(NamedTuple):
+    """A batch as index vectors; `picks` count from the batch's first token."""
+
+    ids: list[int]
+    kinds: list[int]
+    picks: list[int]
+    offsets: list[int]
+    longest: int
+
+    @property
+    def rows(self) -> tuple[int, int, int]:
+        """How many rows each axis has."""
+        return len(self.ids), len(self.offsets) - 1, len(self.picks)
+
+
+class Plan:
+    """A graph's tensors in order, each with a numbered buffer that a spent tensor has left."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.order = schedule(graph.outputs.values())
+        self.buffers: list[tuple[Axis, int]] = []
+        self.buffer_of: dict[Tensor, int] = {}
+        free: dict[tuple[Axis, int], list[int]] = defaultdict(list)
+        for tensor, spent in last_uses(self.order, list(graph.outputs.values())).items():
+            shape = tensor.axis, tensor.width
+            if not free[shape]:
+                free[shape].append(len(self.buffers))
+                self.buffers.append(shape)
+            self.buffer_of[tensor] = free[shape].pop()
+            for source in spent:
+                free[source.axis, source.width].append(self.buffer_of[source])
+
+        tables = [tensor for tensor in self.order if isinstance(tensor, Embed)]
+        self._ids = min(len(t.table) for t in tables if not t.by_kind)
+        self._kinds = min((len(t.table) for t in tables if t.by_kind), default=0)
+
+    def forget_graph(self) -> None:
+        """Let go of the tensors, and so of the weights that a backend has packed."""
+        self.order, self.buffer_of = [], {}
+
+    def flatten(self, batch: Sequence[Tokens]) -> Flat:
+        """Lay a batch end to end, checking every index, since kernels do not."""
+        ids: list[int] = []
+        kinds: list[int] = []
+        picks: list[int] = []
+        offsets = [0]
+        longest = 0
+        for sequence in batch:
+            length = len(sequence.ids)
+            if not length or min(sequence.ids) < 0 or max(sequence.ids) >= self._ids:
+                raise ValueError(f"a sequence needs token ids from 0 to {self._ids - 1}")
+            if sequence.picks:
+                if min(sequence.picks) < 0 or max(sequence.picks) >= length:
+                    raise ValueError("a pick lies outside its sequence")
+                picks += [len(ids) + pick for pick in sequence.picks]
+            if self._kinds:
+                if not 0 <= sequence.kind < self._kinds:
+                    raise ValueError(f"there is no sequence kind {sequence.kind}")
+                kinds += [sequence.kind] * length
+            ids += sequence.ids
+            offsets.append(len(ids))
+            longest = max(longest, length)
+        return Flat(ids, kinds, picks, offsets, longest)

@@ -1,0 +1,70 @@
+"""Weights as a model hands them to a backend.
+
+They keep their stored form: float32, float16, or uint16 holding the bits of bfloat16, for which
+numpy has no type.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float32]
+Stored = NDArray[Any]
+
+BF16 = np.dtype(np.uint16)
+
+
+def widen(stored: Stored) -> Floats:
+    """The exact float32 values of an array in any stored form."""
+    if stored.dtype == BF16:
+        return np.left_shift(stored, 16, dtype=np.uint32).view(np.float32)
+    return stored.astype(np.float32, copy=False)
+
+
+@dataclass(frozen=True, eq=False)
+class Matrix:
+    """An [outputs, inputs] weight. It is read only as it is packed, so one is in memory at a time."""
+
+    shape: tuple[int, int]
+    read: Callable[[], Stored]
+    bias: Floats | None = None
+    exact: bool = False
+    """Keep it in full precision whatever the backend's: it is small and sets the logits."""
+
+    @classmethod
+    def of(cls, values: Stored, bias: Floats | None = None, *, exact: bool = False) -> "Matrix":
+        return cls((values.shape[0], values.shape[1]), lambda: values, bias, exact)
+
+
+@dataclass(frozen=True, eq=False)
+class Norm:
+    """A layer norm's parameters."""
+
+    gain: Floats
+    shift: Floats
+    eps: float
+
+    @classmethod
+    def bare(cls, width: int, eps: float) -> "Norm":
+        return cls(np.ones(width, np.float32), np.zeros(width, np.float32), eps)
+
+
+@dataclass(frozen=True, eq=False)
+class Relative:
+    """DeBERTa's position embeddings through one layer's projections, as [bucket, width]."""
+
+    keys: Floats
+    queries: Floats
+    bucket: Callable[[NDArray[np.int64]], NDArray[np.int64]]
+    """Maps query position - key position to a row of the two; it never decreases."""
+
+
+def rotary_table(base: float, head_width: int, length: int) -> Floats:
+    """[position, (cos, sin), head_width / 2], from float32 angles as the models were trained."""
+    exponents = np.arange(0, head_width, 2, dtype=np.float32) / np.float32(head_width)
+    frequencies = 1 / (base ** exponents.astype(np.float64)).astype(np.float32)
+    angles = np.outer(np.arange(length, dtype=np.float32), frequencies)
+    return np.stack([np.cos(angles), np.sin(angles)], axis=1).astype(np.float32)
