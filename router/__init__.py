@@ -1,0 +1,1 @@
+"""Routing decisions as pure functions: no I/O, no clock, no numpy."""

@@ -1,0 +1,33 @@
+"""A bounded map that forgets what was least recently used."""
+
+from collections import OrderedDict
+from hashlib import blake2b
+from typing import Generic, TypeVar
+
+V = TypeVar("V")
+
+
+def digest(text: str) -> bytes:
+    """A key of fixed size, so that a cache keeps nobody's words."""
+    return blake2b(text.encode(), digest_size=16).digest()
+
+
+class Cache(Generic[V]):
+    def __init__(self, capacity: int) -> None:
+        self._capacity = capacity
+        self._entries: OrderedDict[bytes, V] = OrderedDict()
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def get(self, key: bytes) -> V | None:
+        value = self._entries.get(key)
+        if value is not None:
+            self._entries.move_to_end(key)
+        return value
+
+    def put(self, key: bytes, value: V) -> None:
+        self._entries[key] = value
+        self._entries.move_to_end(key)
+        if len(self._entries) > self._capacity:
+            self._entries.popitem(last=False)

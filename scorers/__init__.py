@@ -1,0 +1,1 @@
+"""Models, and the process that runs one of them on one device."""

@@ -1,0 +1,89 @@
+"""The scorer process: jobs on standard input, reports on standard output. See docs/scorers.md."""
+
+import ctypes
+import gc
+import os
+import sys
+import threading
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from ..router.wire import Assignment, Job, Lines, Report, encode
+
+if TYPE_CHECKING:
+    from .worker import Worker
+
+PULSE_S = 0.5
+
+
+class Channel:
+    """Standard output, taken for reports. Whatever Python or C prints goes to standard error."""
+
+    def __init__(self) -> None:
+        self._file = os.fdopen(os.dup(1), "wb")
+        os.dup2(2, 1)
+        self.busy = True
+
+    def send(self, reports: Iterable[Report]) -> None:
+        self._file.write(b"".join(map(encode, reports)))
+        self._file.flush()
+
+    def pulse(self) -> None:
+        """Show life while computing. A process that is stuck uses no CPU, and so falls silent."""
+        used = time.process_time()
+        with suppress(OSError):
+            while True:
+                time.sleep(PULSE_S)
+                before, used = used, time.process_time()
+                if self.busy and used - before > PULSE_S / 200:
+                    self.send([Report(alive=True)])
+
+
+def boot(assignment: Assignment) -> tuple["Worker | None", Report]:
+    os.environ["TOKENIZERS_PARALLELISM"] = "false"
+    os.environ["OPENBLAS_NUM_THREADS"] = str(assignment.threads)  # read as numpy is imported
+    from .checkpoint import CheckpointError
+    from .devices import open_backend
+    from .errors import DeviceError
+    from .worker import Worker
+
+    try:
+        backend = open_backend(assignment)
+        worker = Worker(assignment, backend)
+    except CheckpointError as error:
+        return None, Report(ready=False, error=f"{error}. Fetch or copy the model again, or use another.")
+    except DeviceError as error:
+        return None, Report(ready=False, error=str(error))
+    except Exception as error:  # an add-on's or a driver's: the reason matters, not the stack
+        return None, Report(ready=False, error=f"{type(error).__name__}: {error}")
+
+    gc.collect()
+    gc.freeze()
+    with suppress(AttributeError, OSError):  # parsing a tokenizer leaves glibc holding 150 MB
+        ctypes.CDLL(None).malloc_trim(0)
+    return worker, Report(ready=True, kernels=backend.kernels, precision=backend.precision)
+
+
+def main() -> int:
+    channel = Channel()
+    threading.Thread(target=channel.pulse, daemon=True).start()
+    worker, report = boot(msgspec.json.decode(sys.argv[1], type=Assignment))
+    channel.send([report])
+    if worker is None:
+        return 1
+    lines, decode = Lines(), msgspec.json.Decoder(Job).decode
+    channel.busy = False
+    while data := os.read(0, 1 << 16):
+        channel.busy = True
+        for reports in worker.answer([decode(line) for line in lines.feed(data) if line]):
+            channel.send(reports)
+        channel.busy = False
+    return 0
+
+
+if __name__ == "__main__":
+    os._exit(main())  # nothing to save, and freeing a tokenizer takes a quarter of a second

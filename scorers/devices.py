@@ -1,0 +1,50 @@
+"""Opens the backend for a device."""
+
+import os
+from pathlib import Path
+
+from ..kernels.ops import Backend
+from ..kernels.reference import Reference
+from ..router.wire import Assignment, Manifest
+from .checkpoint import read_json
+from .errors import DeviceError
+
+
+def open_backend(assignment: Assignment) -> Backend:
+    kind = assignment.device.partition(":")[0]
+    if kind == "npu":
+        from .npu import Npu
+
+        return Npu()
+    return open_cpu(assignment.precision, assignment.threads, int8_passes=_int8_passes(assignment))
+
+
+def _int8_passes(assignment: Assignment) -> bool:
+    manifest = Path(assignment.folder) / "classifier.json"
+    return assignment.family == "classifier" and read_json(manifest, Manifest).int8
+
+
+def open_cpu(precision: str, threads: int, *, int8_passes: bool = False) -> Backend:
+    """The CPU has no 16-bit arithmetic, and takes fp16 or bf16 as fp32, so it can back up a GPU."""
+    forced = os.environ.get("TURNOUT_KERNELS", "").strip().lower().removeprefix("auto")
+    exact_or_int8 = "int8" if precision == "int8" else "fp32"
+    if forced == "numpy":
+        return Reference(exact_or_int8)
+    try:
+        from ..kernels import _native
+        from ..kernels.native import Native
+    except ImportError:
+        if forced:
+            raise DeviceError(
+                f"TURNOUT_KERNELS={forced} needs the C extension, which was not built. "
+                "Install a C compiler and reinstall Turnout, or unset the variable."
+            ) from None
+        return Reference(exact_or_int8)
+
+    paths = _native.paths(precision == "int8")
+    if forced and forced not in paths:
+        raise DeviceError(f"TURNOUT_KERNELS={forced}: this CPU runs {', '.join(paths)} and numpy")
+    kernels = forced or paths[0]
+    fast_int8 = kernels != "portable" and kernels in _native.paths(True)
+    chosen = "int8" if precision == "auto" and int8_passes and fast_int8 else exact_or_int8
+    return Native(kernels, threads, chosen)

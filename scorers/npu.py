@@ -1,0 +1,46 @@
+"""The NPU stub. It has no kernels: an add-on runs the encoder's layers, and numpy the rest."""
+
+from collections.abc import Callable
+from importlib.metadata import entry_points
+from typing import Protocol
+
+from ..kernels.ops import Graph, Program, Tensor, Tokens
+from ..kernels.reference import Interpreter, one_by_one
+from ..kernels.weights import Floats
+from .errors import Declined, DeviceError
+
+GROUP = "turnout.npu"
+
+Layers = Callable[[Tokens, Floats], Floats | None]
+
+
+class AddOn(Protocol):
+    def __call__(self, start: Tensor, end: Tensor, /) -> Layers:
+        """Compile the ops that lead from `start` to `end`. The result returns None when busy."""
+
+
+class Npu:
+    precision = "fp32"
+
+    def __init__(self) -> None:
+        found = sorted(entry_points(group=GROUP), key=lambda entry: entry.name)
+        if not found:
+            raise DeviceError(
+                "the NPU scorer is a stub with no kernels of its own. Install an add-on package "
+                f'with a "{GROUP}" entry point (see docs/scorers.md), or use --scorers cpu.'
+            )
+        self.kernels = found[0].name
+        self._add_on: AddOn = found[0].load()
+
+    def compile(self, graph: Graph) -> Program:
+        start, end = graph.states[0], graph.states[-1]
+        layers = self._add_on(start, end)
+        before, after = Interpreter([start]), Interpreter(graph.outputs.values(), given=[end])
+
+        def evaluate(tokens: Tokens) -> list[Floats]:
+            hidden = layers(tokens, *before(tokens))
+            if hidden is None:
+                raise Declined
+            return after(tokens, hidden)
+
+        return one_by_one(graph, evaluate)

@@ -1,0 +1,106 @@
+"""Answers jobs with one model on one backend, batching those that arrive together."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from ..kernels.ops import Axis, Backend, Graph, Tokens
+from ..router.wire import Assignment, Job, Report, RequestError
+from . import classifier, gliner, laya
+from .errors import Declined
+from .model import Model, Outputs, Work
+
+BATCH_TOKENS = 1024
+
+FAMILIES: dict[str, Callable[[Assignment], tuple[Model, Graph]]] = {
+    "classifier": classifier.load,
+    "laya": laya.load,
+    "gliner": gliner.load,
+}
+
+
+class Worker:
+    def __init__(self, assignment: Assignment, backend: Backend) -> None:
+        self._model, graph = FAMILIES[assignment.family](assignment)
+        self._trace = os.environ.get("TURNOUT_TRACE_DIR")
+        if self._trace:
+            Path(self._trace).mkdir(parents=True, exist_ok=True)
+            layers = {f"layer{i:02}": state for i, state in enumerate(graph.states)}
+            graph = replace(graph, outputs={**graph.outputs, **layers})
+        self._axes = {name: tensor.axis for name, tensor in graph.outputs.items()}
+        self._program = backend.compile(graph)
+
+    def answer(self, jobs: Sequence[Job]) -> Iterator[list[Report]]:
+        """One report for each job, a batch at a time. Other failures than these end the process."""
+        batch: list[tuple[Job, Work]] = []
+        tokens = 0
+        for job in jobs:
+            try:
+                work = Work([], _pong) if job.op == "ping" else self._model.prepare(job)
+            except RequestError as error:
+                yield [Report(job.id, error=str(error), code=error.code)]
+                continue
+            size = sum(len(sequence.ids) for sequence in work.sequences)
+            if batch and tokens + size > BATCH_TOKENS:
+                yield self._finish(batch)
+                batch, tokens = [], 0
+            batch.append((job, work))
+            tokens += size
+        if batch:
+            yield self._finish(batch)
+
+    def _finish(self, batch: list[tuple[Job, Work]]) -> list[Report]:
+        try:
+            outputs = iter(self._run([s for _, work in batch for s in work.sequences]))
+        except Declined:
+            return [Report(job.id, declined=True) for job, _ in batch]
+        reports = []
+        for job, work in batch:
+            own = [next(outputs) for _ in work.sequences]
+            if self._trace:
+                for row, tensors in enumerate(own):
+                    for name, values in tensors.items():
+                        np.save(f"{self._trace}/job{job.id}-row{row}-{name}.npy", values)
+            try:
+                reports.append(work.finish(own))
+            except FloatingPointError as error:
+                reports.append(Report(job.id, error=str(error)))
+        return reports
+
+    def _run(self, sequences: list[Tokens]) -> list[Outputs]:
+        """Each sequence's rows of each output."""
+        results: list[Outputs] = []
+        for group in token_batches(sequences):
+            outputs, starts = self._program(group), dict.fromkeys(self._axes, 0)
+            for sequence in group:
+                own = {}
+                for name, axis in self._axes.items():
+                    start = starts[name]
+                    starts[name] += _rows(sequence, axis)
+                    own[name] = outputs[name][start : starts[name]].copy()
+                results.append(own)
+        return results
+
+
+def token_batches(sequences: Sequence[Tokens]) -> Iterator[list[Tokens]]:
+    group: list[Tokens] = []
+    tokens = 0
+    for sequence in sequences:
+        if group and tokens + len(sequence.ids) > BATCH_TOKENS:
+            yield group
+            group, tokens = [], 0
+        group.append(sequence)
+        tokens += len(sequence.ids)
+    if group:
+        yield group
+
+
+def _rows(sequence: Tokens, axis: Axis) -> int:
+    return 1 if axis is Axis.SEQUENCES else len(sequence.picks if axis is Axis.PICKS else sequence.ids)
+
+
+def _pong(_: Sequence[Outputs]) -> Report:
+    return Report(alive=True)
