@@ -1,0 +1,25 @@
+"""Turnout decides where each LLM conversation runs."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from .daemon.client import AsyncRouter, Router
+    from .daemon.errors import SetupError
+    from .router.wire import RequestError
+
+__all__ = ["AsyncRouter", "RequestError", "Router", "SetupError"]
+
+_HOMES = {
+    "AsyncRouter": ".daemon.client",
+    "Router": ".daemon.client",
+    "RequestError": ".router.wire",
+    "SetupError": ".daemon.errors",
+}
+
+
+def __getattr__(name: str) -> Any:
+    """Import on first use, so that a scorer process does not load the supervisor."""
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name], __name__), name)

@@ -1,0 +1,1 @@
+"""The supervisor process and its front ends. It never imports numpy, tokenizers or cupy."""

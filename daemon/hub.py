@@ -50,7 +50,9 @@ def pins() -> dict[str, Pin]:
 
 
 def hub_cache() -> Path:
-    home = os.environ.get("HF_HOME") or f"{os.environ.get('XDG_CACHE_HOME') or '~/.cache'}/huggingface"
+    home = (
+        os.environ.get("HF_HOME") or f"{os.environ.get('XDG_CACHE_HOME') or '~/.cache'}/huggingface"
+    )
     chosen = os.environ.get("HF_HUB_CACHE") or os.environ.get("HUGGINGFACE_HUB_CACHE")
     return Path(os.path.expandvars(chosen or f"{home}/hub")).expanduser()
 
@@ -111,7 +113,9 @@ def _read_receipt(name: str) -> Receipt | None:
     known = {file: digest for file, digest in pin.files.items() if digest}
     with suppress(OSError, ValueError, msgspec.MsgspecError):
         receipt = msgspec.json.decode(_receipt_path(name).read_bytes(), type=Receipt)
-        agrees = known.items() <= receipt.hashes.items() and receipt.hashes.keys() == pin.files.keys()
+        agrees = (
+            known.items() <= receipt.hashes.items() and receipt.hashes.keys() == pin.files.keys()
+        )
         if agrees and pin.revision in (None, receipt.revision):
             return receipt
     return Receipt(pin.revision, known) if pin.revision and known == pin.files else None
@@ -165,7 +169,9 @@ def _ask_hub(pin: Pin) -> Receipt:
         listed = get_hf_file_metadata(hf_hub_url(pin.repo, _remote(pin, file), revision=revision))
         revision = revision or listed.commit_hash
         hashes[file] = known or listed.etag or ""
-    if not revision or not all(re.fullmatch(r"[0-9a-f]{40,64}", h) for h in (revision, *hashes.values())):
+    if not revision or not all(
+        re.fullmatch(r"[0-9a-f]{40,64}", h) for h in (revision, *hashes.values())
+    ):
         raise ValueError("the server lists no revision and hashes to check its files against")
     return Receipt(revision, hashes)
 

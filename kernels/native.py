@@ -88,7 +88,8 @@ class Step(NamedTuple):
     x: int | Stored
     """A buffer's number, or a table."""
     add: int | None
-    index: str | None
+    row_from: str | None
+    """The index vector that says which row of x to read."""
     fields: dict[str, Any]
 
 
@@ -123,7 +124,7 @@ class Compiled:
         rows, room = flat.rows, self._room
         if rows[0] > room[0] or rows[1] > room[1] or rows[2] > room[2]:
             self._bind([max(had, _round_up(n, 256)) for had, n in zip(room, rows, strict=True)])
-        for vector, values in zip(self._indices.values(), flat, strict=False):
+        for vector, values in zip(self._indices.values(), flat[:4], strict=True):
             if values:
                 vector[: len(values)] = values
         _native.run(self._engine, self._code, rows, flat.longest, self._offsets)
@@ -133,7 +134,11 @@ class Compiled:
         buffer_of = self._plan.buffer_of
 
         def step(
-            op: Op, x: Tensor | Stored, index: str | None = None, add: Tensor | None = None, **fields: Any
+            op: Op,
+            x: Tensor | Stored,
+            index: str | None = None,
+            add: Tensor | None = None,
+            **fields: Any,
         ) -> Step:
             source = buffer_of[x] if isinstance(x, Tensor) else np.ascontiguousarray(x)
             addend = buffer_of[add] if add else None
@@ -231,15 +236,17 @@ class Compiled:
             fields = dict(step.fields)
             if step.add is not None:
                 fields["add"] = _view(buffers[step.add])
-            if step.index:
-                fields["index"] = _address(indices[step.index])
+            if step.row_from:
+                fields["index"] = _address(indices[step.row_from])
             if "rotary" in fields:
                 fields["rotary"] = rotary(*fields["rotary"])
             if "relative" in fields:
                 keys, queries, bucket, stride = fields["relative"]
                 fields["relative"] = keys, queries, distance_zero(bucket), stride
             x = buffers[step.x] if isinstance(step.x, int) else step.x
-            code.append(_native.step(step.op, step.axis, _view(buffers[step.y]), _view(x), **fields))
+            code.append(
+                _native.step(step.op, step.axis, _view(buffers[step.y]), _view(x), **fields)
+            )
 
         self._room, self._arena, self._buffers, self._indices = room, arena, buffers, indices
         self._code, self._offsets = b"".join(code), _address(indices["offsets"])

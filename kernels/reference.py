@@ -118,7 +118,9 @@ class Interpreter:
     def _evaluate(self, op: Tensor, tokens: Tokens, values: Mapping[Tensor, Floats]) -> Floats:
         match op:
             case ops.Embed():
-                y = widen(op.table[[tokens.kind] * len(tokens.ids) if op.by_kind else [*tokens.ids]])
+                y = widen(
+                    op.table[[tokens.kind] * len(tokens.ids) if op.by_kind else [*tokens.ids]]
+                )
                 return y + values[op.add] if op.add else y
             case ops.Normalise():
                 return layer_norm(values[op.x], op.norm)

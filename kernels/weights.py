@@ -26,7 +26,7 @@ def widen(stored: Stored) -> Floats:
 
 @dataclass(frozen=True, eq=False)
 class Matrix:
-    """An [outputs, inputs] weight. It is read only as it is packed, so one is in memory at a time."""
+    """An [outputs, inputs] weight. It is read as it is packed, so one is in memory at a time."""
 
     shape: tuple[int, int]
     read: Callable[[], Stored]

@@ -30,6 +30,17 @@ class Decision(msgspec.Struct, frozen=True):
         rounded = {name: round(p, 4) for name, p in probabilities.items()}
         return cls(label, round(confidence(probabilities.values()), 4), "model", rounded, scorer)
 
+    def reply(self, target: str) -> Json:
+        fields: Json = {"class": self.label, "confidence": self.confidence}
+        if self.probabilities:
+            fields["probabilities"] = self.probabilities.copy()
+        fields["device"], fields["source"] = target, self.source
+        if self.scorer:
+            fields["scorer"] = self.scorer
+        if self.reason:
+            fields["reason"] = self.reason
+        return fields
+
 
 def decide_early(policy: Policy, opening: Opening, body: Json) -> Decision | None:
     """The decision, unless it takes a model."""
@@ -38,7 +49,9 @@ def decide_early(policy: Policy, opening: Opening, body: Json) -> Decision | Non
         if rule.holds(text, body):
             return Decision(rule.label, 1.0, "rule")
     gate = policy.gate_chars
-    if gate is not None and (opening.attached_unsized or len(text) + opening.attached_chars >= gate):
+    if gate is not None and (
+        opening.attached_unsized or len(text) + opening.attached_chars >= gate
+    ):
         return Decision(LONG_DOC, 1.0, "gate")
     return None if text else Decision.fallback("there is no user text to classify")
 

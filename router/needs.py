@@ -26,7 +26,7 @@ class Needs(msgspec.Struct):
 
 
 def estimate_tokens(text: str) -> int:
-    """With no target's tokenizer to ask: 4 ASCII characters, 2 Cyrillic or 1.2 Chinese to a token."""
+    """With no tokenizer to ask: 4 ASCII characters, 2 Cyrillic or 1.2 Chinese to a token."""
     extra_bytes = 0 if text.isascii() else len(text.encode(errors="replace")) - len(text)
     return -(-(len(text) * 5 + extra_bytes * 6) // 20)
 

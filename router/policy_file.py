@@ -136,7 +136,9 @@ class _Compiler:
             *declared,
         ]
         for name in dict.fromkeys(named):
-            near = difflib.get_close_matches(name, declared.keys() - set(named[: -len(declared)]), 1)
+            near = difflib.get_close_matches(
+                name, declared.keys() - set(named[: -len(declared)]), 1
+            )
             if name not in declared and near:
                 self._warnings.append(f'"{name}" is not in targets; did you mean "{near[0]}"?')
 
@@ -204,7 +206,9 @@ class _Compiler:
         row = self._object(fields, at, ("device", "min_confidence", "only"))
         if "device" not in row:
             near = difflib.get_close_matches("device", row, n=1)
-            raise PolicyError(f'{at}: "device" is required' + "".join(f'; found "{k}"' for k in near))
+            raise PolicyError(
+                f'{at}: "device" is required' + "".join(f'; found "{k}"' for k in near)
+            )
         return Row(
             _names(row["device"], f"{at}.device"),
             self._threshold(row["min_confidence"], f"{at}.min_confidence")

@@ -19,7 +19,9 @@ def read_questions(questions: Any, state: str = "") -> list[Question]:
     if not isinstance(questions, dict) or not questions:
         raise invalid("questions: expected an object with at least one question")
     _limit("questions", len(questions), MAX_QUESTIONS, "questions")
-    read = [read_question(name, fields, f"questions.{name[:80]}") for name, fields in questions.items()]
+    read = [
+        read_question(name, fields, f"questions.{name[:80]}") for name, fields in questions.items()
+    ]
     size = len(state) + sum(
         len(q.id) + len(q.instructions) + sum(len(str(part)) for part in q.labels + q.descriptions)
         for q in read
@@ -93,7 +95,9 @@ def _noul_labels(labels: Any, at: str) -> list[Any]:
     if labels is None:
         return ["false", "true"]
     if isinstance(labels, dict) and labels.keys() == {"false", "true"}:
-        words = [word.strip() for word in (labels["false"], labels["true"]) if isinstance(word, str)]
+        words = [
+            word.strip() for word in (labels["false"], labels["true"]) if isinstance(word, str)
+        ]
         if len(set(words) - {""}) == 2:
             return words
     raise invalid(f'{at}.labels: expected two different words, under "false" and "true"')

@@ -64,7 +64,9 @@ def read_request(message: Any) -> Route | Decide | Control:
     explain, devices = message.get("explain"), message.get("devices")
     if not isinstance(explain, bool | None):
         raise invalid("explain: expected true or false")
-    return Route(subject, None if devices is None else read_devices(devices), deadline, bool(explain))
+    return Route(
+        subject, None if devices is None else read_devices(devices), deadline, bool(explain)
+    )
 
 
 def read_devices(value: Any) -> list[str]:

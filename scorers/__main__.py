@@ -55,7 +55,9 @@ def boot(assignment: Assignment) -> tuple["Worker | None", Report]:
         backend = open_backend(assignment)
         worker = Worker(assignment, backend)
     except CheckpointError as error:
-        return None, Report(ready=False, error=f"{error}. Fetch or copy the model again, or use another.")
+        return None, Report(
+            ready=False, error=f"{error}. Fetch or copy the model again, or use another."
+        )
     except DeviceError as error:
         return None, Report(ready=False, error=str(error))
     except Exception as error:  # an add-on's or a driver's: the reason matters, not the stack

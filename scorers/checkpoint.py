@@ -17,7 +17,7 @@ from ..kernels.weights import BF16, Floats, Matrix, Norm, Stored, widen
 
 T = TypeVar("T")
 
-DTYPES = {"F32": np.dtype("<f4"), "F16": np.dtype("<f2"), "BF16": BF16}
+DTYPES: dict[str, np.dtype[Any]] = {"F32": np.dtype("<f4"), "F16": np.dtype("<f2"), "BF16": BF16}
 EXPONENT_BITS = {"F32": 0x7F800000, "F16": 0x7C00, "BF16": 0x7F80}
 MAX_HEADER_BYTES = 100 << 20
 CHUNK = 1 << 18
@@ -116,7 +116,9 @@ class Checkpoint:
             for done in range(0, count, CHUNK):
                 self._check_finite(name, np.fromfile(file, dtype, min(CHUNK, count - done)))
             flags = mmap.MAP_SHARED | populate
-            pages = mmap.mmap(file.fileno(), end - first_page, flags, mmap.PROT_READ, offset=first_page)
+            pages = mmap.mmap(
+                file.fileno(), end - first_page, flags, mmap.PROT_READ, offset=first_page
+            )
         table = np.frombuffer(pages, dtype, count, begin - first_page).reshape(rows, width)
         return table if table.flags.aligned else table.copy()
 

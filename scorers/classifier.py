@@ -43,7 +43,9 @@ class Classifier:
             answers = {
                 q.id: answer(q, [p[i] for i in places[q.id]], confidence(p)) for q in job.questions
             }
-            return Report(job.id, result={"answers": answers, "usage": usage(sequences), "note": NOTE})
+            return Report(
+                job.id, result={"answers": answers, "usage": usage(sequences), "note": NOTE}
+            )
 
         return Work(sequences, finish)
 
@@ -78,7 +80,9 @@ def load(assignment: Assignment) -> tuple[Classifier, Graph]:
     trained = Checkpoint(folder / "classifier.safetensors")
     config = Config.read(encoder / "config.json")
     if manifest.layers > config.num_hidden_layers:
-        raise CheckpointError(f"{folder}: it needs {manifest.layers} layers, more than {encoder} has")
+        raise CheckpointError(
+            f"{folder}: it needs {manifest.layers} layers, more than {encoder} has"
+        )
 
     weights = Checkpoint(encoder / "model.safetensors")
     states = ModernBert(config, weights, adapter=partial(adapt, trained)).states(manifest.layers)

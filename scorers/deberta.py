@@ -103,7 +103,9 @@ class Deberta:
         position_k = k if c.share_att_key else self._square(f"{at}.attention.self.pos_key_proj")
         relative = Relative(self._project(position_k), self._project(position_q), c.bucket)
 
-        mixed = ops.relative_attention(ops.linear(x, _stack(q, k, v)), c.num_attention_heads, relative)
+        mixed = ops.relative_attention(
+            ops.linear(x, _stack(q, k, v)), c.num_attention_heads, relative
+        )
         if last:
             x, mixed = ops.gather(x), ops.gather(mixed)
         x = ops.linear(mixed, self._square(f"{at}.attention.output.dense"), add=x)
@@ -114,7 +116,8 @@ class Deberta:
         return ops.normalise(x, self._norm(f"{at}.output.LayerNorm"))
 
     def _project(self, matrix: Matrix) -> Floats:
-        return np.asarray(self._positions @ widen(matrix.read()).T + matrix.bias)
+        projected: Floats = self._positions @ widen(matrix.read()).T
+        return projected if matrix.bias is None else projected + matrix.bias
 
     def _norm(self, name: str) -> Norm:
         c = self.config

@@ -67,7 +67,11 @@ class Gliner:
             answers = {q.id: _answer(q, p) for q, p in zip(job.questions, shares, strict=True)}
             counts = usage([tokens]) | {"cost": 0}
             if dropped := total - len(kept):
-                counts |= {"state_tokens": total, "state_tokens_dropped": dropped, "truncated": True}
+                counts |= {
+                    "state_tokens": total,
+                    "state_tokens_dropped": dropped,
+                    "truncated": True,
+                }
             return Report(job.id, result={"answers": answers, "usage": counts})
 
         return Work([tokens], finish)
@@ -115,7 +119,9 @@ class Gliner:
 
 
 def _leading(words: list[list[int]], room: int) -> list[list[int]]:
-    return [word for word, end in zip(words, accumulate(map(len, words)), strict=True) if end <= room]
+    return [
+        word for word, end in zip(words, accumulate(map(len, words)), strict=True) if end <= room
+    ]
 
 
 def _answer(question: Question, p: list[float]) -> Json:
@@ -138,4 +144,6 @@ def load(assignment: Assignment) -> tuple[Gliner, Graph]:
     first = weights.matrix("classifier.0.", 2 * width, width, exact=True)
     hidden = ops.linear(states[-1], first, activation=Activation.RELU)
     logit = ops.linear(hidden, weights.matrix("classifier.2.", 1, 2 * width, exact=True))
-    return Gliner(folder, assignment.max_tokens, assignment.allow_truncation), Graph({"logit": logit}, states)
+    return Gliner(folder, assignment.max_tokens, assignment.allow_truncation), Graph(
+        {"logit": logit}, states
+    )

@@ -68,7 +68,9 @@ class ActionHead:
 
 
 class Laya:
-    def __init__(self, settings: Settings, prompter: Prompter, action: ActionHead, cut: bool) -> None:
+    def __init__(
+        self, settings: Settings, prompter: Prompter, action: ActionHead, cut: bool
+    ) -> None:
         self._settings, self._prompter, self._action = settings, prompter, action
         self._allow_truncation = cut
 
@@ -82,7 +84,10 @@ class Laya:
         prompts = [self._prompter.prompt(question, state, keep) for question in job.questions]
         sequences = [prompt.tokens for prompt in prompts]
         if job.op == "tokens":
-            result = {"ids": [s.ids for s in sequences], "markers": [s.picks[1:] for s in sequences]}
+            result = {
+                "ids": [s.ids for s in sequences],
+                "markers": [s.picks[1:] for s in sequences],
+            }
             return Work([], lambda _: Report(job.id, result=result))
 
         def finish(outputs: Sequence[Outputs]) -> Report:
@@ -107,7 +112,11 @@ class Laya:
 
     def _calibrate(self, question: Question, logits: Sequence[float]) -> list[float]:
         shown = softmax(logits, self._settings.temperature_for(question))
-        return [p for _, p in sorted(zip(question.order, shown, strict=True))] if question.order else shown
+        return (
+            [p for _, p in sorted(zip(question.order, shown, strict=True))]
+            if question.order
+            else shown
+        )
 
     def _answer(self, question: Question, logits: Sequence[float], action: Sequence[float]) -> Json:
         p = self._calibrate(question, logits)
@@ -119,7 +128,9 @@ class Laya:
 
 def _truncation(job: Job, state_tokens: int, prompts: Sequence[Prompt]) -> Json:
     pairs = zip(job.questions, prompts, strict=True)
-    cut = [question.id for question, prompt in pairs if prompt.state_dropped or prompt.question_dropped]
+    cut = [
+        question.id for question, prompt in pairs if prompt.state_dropped or prompt.question_dropped
+    ]
     return {
         "state_tokens": state_tokens,
         "state_tokens_dropped": max(prompt.state_dropped for prompt in prompts),

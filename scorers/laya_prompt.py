@@ -34,7 +34,9 @@ def option_texts(question: Question) -> list[str]:
     if question.type == "score":
         texts = [f"level {label}: {about}" for label, about in pairs]
     elif question.type == "noul":
-        texts = [f"{label}: {about or NOUL_DESCRIPTIONS[i]}" for i, (label, about) in enumerate(pairs)]
+        texts = [
+            f"{label}: {about or NOUL_DESCRIPTIONS[i]}" for i, (label, about) in enumerate(pairs)
+        ]
     else:
         texts = [f"{label}: {about}" if about else str(label) for label, about in pairs]
     return [texts[i] for i in question.order] if question.order else texts
@@ -46,14 +48,14 @@ class Prompter:
         self._tokenizer = read_tokenizer(folder / "tokenizer.json")
         path = folder / "tokenizer_config.json"
         settings = read_json(path, dict[str, Any])
-        ids = []
+        ids: list[int] = []
         for role in ("cls_token", "sep_token", "mask_token"):
             token = settings.get(role)
             token = token.get("content") if isinstance(token, dict) else token
-            if not isinstance(token, str) or self._tokenizer.token_to_id(token) is None:
+            if (number := self._tokenizer.token_to_id(str(token))) is None:
                 raise CheckpointError(f"{path}: {role} names no token of the tokenizer")
-            ids.append(self._tokenizer.token_to_id(token))
-            self._mask_text = token
+            ids.append(number)
+            self._mask_text = str(token)
         self._cls, self._sep, self._mask = ids
 
     def encode(self, text: str) -> list[int]:
@@ -73,7 +75,7 @@ class Prompter:
                 question,
                 f"its instructions take {sizes[0]} tokens and its options {sizes[1]}, the longest "
                 f"{sizes[2]}; the budget is {self._head_max_len} in all, of which "
-                f"{INSTRUCTION_RESERVE} are kept for instructions, and {MAX_OPTION_TOKENS} an option",
+                f"{INSTRUCTION_RESERVE} are for instructions, and {MAX_OPTION_TOKENS} an option",
             )
 
         ids, picks = [self._cls, *asked, self._sep], [0]

@@ -6,7 +6,6 @@ from typing import NamedTuple, Protocol
 
 from ..kernels.ops import Tokens
 from ..kernels.weights import Floats
-
 from ..router.wire import Job, Json, Question, Report, as_text
 
 Outputs = Mapping[str, Floats]

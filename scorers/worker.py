@@ -99,7 +99,9 @@ def token_batches(sequences: Sequence[Tokens]) -> Iterator[list[Tokens]]:
 
 
 def _rows(sequence: Tokens, axis: Axis) -> int:
-    return 1 if axis is Axis.SEQUENCES else len(sequence.picks if axis is Axis.PICKS else sequence.ids)
+    return (
+        1 if axis is Axis.SEQUENCES else len(sequence.picks if axis is Axis.PICKS else sequence.ids)
+    )
 
 
 def _pong(_: Sequence[Outputs]) -> Report:

@@ -24,8 +24,11 @@ from transformers import AutoModel
 
 from turnout.config import FOLDER
 from turnout.daemon.hub import fetch
+from turnout.router.wire import Assignment, Job
+from turnout.scorers.devices import open_cpu
 from turnout.scorers.features import NORM_EPS, Reader
 from turnout.scorers.modernbert import Config
+from turnout.scorers.worker import Worker
 
 CLASSES = ["code", "prose", "short"]
 ENCODER = "granite-embedding-97m"
@@ -108,7 +111,9 @@ def roughen(text: str, rng: random.Random) -> str:
 def batches(sequences: list[list[int]], rng: random.Random) -> Iterator[list[int]]:
     """Indices of sequences of like length, so that little is padding, in shuffled batches."""
     groups: list[list[int]] = [[]]
-    for i in sorted(range(len(sequences)), key=lambda i: len(sequences[i]) * rng.uniform(0.85, 1.15)):
+    for i in sorted(
+        range(len(sequences)), key=lambda i: len(sequences[i]) * rng.uniform(0.85, 1.15)
+    ):
         if len(groups[-1]) >= min(40, max(16, BATCH_TOKENS // len(sequences[i]))):
             groups.append([])
         groups[-1].append(i)
@@ -169,11 +174,28 @@ def save(model: Classifier, temperature: float, out: Path) -> None:
     (out / "classifier.json").write_text(json.dumps(manifest, indent=2) + "\n")
 
 
+def gate_int8(out: Path, encoder: Path, held_out: list[Row]) -> None:
+    """Let `--precision auto` use int8 if, as served, it costs at most half a point."""
+    jobs = [Job(i, "classify", row.text) for i, row in enumerate(held_out)]
+    accuracy = {}
+    for precision in ("fp32", "int8"):
+        assignment = Assignment("cpu", "classifier", str(out), str(encoder))
+        worker = Worker(assignment, open_cpu(precision, torch.get_num_threads()))
+        answers = [report.probabilities or {} for batch in worker.answer(jobs) for report in batch]
+        pairs = zip(answers, held_out, strict=True)
+        right = sum(p[CLASSES[row.label]] == max(p.values()) for p, row in pairs)
+        accuracy[precision] = right / len(held_out)
+        print(f"as served in {precision}: {accuracy[precision]:.1%}")
+    path = out / "classifier.json"
+    passes = accuracy["int8"] >= accuracy["fp32"] - 0.005
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"int8": passes}, indent=2) + "\n")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--layers", type=int, default=6)
-    parser.add_argument("--rank", type=int, default=32)
-    parser.add_argument("--epochs", type=int, default=3)
+    parser.add_argument("--rank", type=int, default=48)
+    parser.add_argument("--epochs", type=int, default=4)
     parser.add_argument("--rate", type=float, default=1e-3)
     parser.add_argument("--out", type=Path, default=FOLDER / "default")
     options = parser.parse_args()
@@ -191,8 +213,10 @@ def main() -> None:
     temperature = min(candidates, key=lambda t: F.cross_entropy(logits / t, labels).item())
     accuracy = (logits.argmax(1) == labels).float().mean()
     print(f"trained on {len(training)} rows; {accuracy:.1%} of {len(held_out)} held out")
-    print(f"temperature {temperature:.2f}, log loss {F.cross_entropy(logits / temperature, labels):.3f}")
+    loss = F.cross_entropy(logits / temperature, labels)
+    print(f"temperature {temperature:.2f}, log loss {loss:.3f}")
     save(model, temperature, options.out)
+    gate_int8(options.out, folder, held_out)
 
 
 if __name__ == "__main__":

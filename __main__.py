@@ -1,0 +1,5 @@
+"""`python -m turnout`."""
+
+from .daemon.cli import main
+
+raise SystemExit(main())

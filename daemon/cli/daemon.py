@@ -1,0 +1,76 @@
+"""`turnout daemon`, which also stands in for `laya daemon`."""
+
+import argparse
+import asyncio
+import gc
+import os
+from collections.abc import Callable
+
+from ..lifetime import end_with_parent, run_service
+from ..logs import log
+from ..models import LAYA_VARIANTS, resolve
+from ..roster import BUILT_IN
+from ..service import Service
+from ..stdio import Session
+from .options import Parser, settings_from
+
+DRAIN_S = 0.7
+
+
+def configure(parser: Parser) -> None:
+    parser.add_argument("path", nargs="?", metavar="MODEL", help="a name, a folder or a GGUF path")
+    laya = parser.add_argument_group("options of `laya daemon`")
+    laya.add_argument("--family", choices=["auto", *LAYA_VARIANTS], help="which Laya checkpoint")
+    laya.add_argument("--device", help="cpu, cuda[:N] or npu; anything else means auto")
+    laya.add_argument("--models-dir", metavar="DIR", help="a Laya folder")
+    laya.add_argument("--cuda-graph", action="store_true", help="accepted; graphs are always used")
+    laya.add_argument("--max-batch", metavar="N", help="accepted; batches are sized in tokens")
+    parser.add_settings()
+
+
+def run(args: argparse.Namespace) -> int:
+    end_with_parent()
+    variant = None if args.family == "auto" else args.family
+    scorers = args.scorers or os.environ.get("TURNOUT_SCORERS")
+    if not scorers and BUILT_IN.fullmatch(args.device or ""):
+        scorers = args.device
+    model = args.model or args.path or args.models_dir or os.environ.get("TURNOUT_MODEL")
+    settings = settings_from(args, model=model or (variant and "laya"), scorers=scorers or None)
+    return serve_routes(Service(settings, resolve(settings.model, variant)))
+
+
+def serve_routes(service: Service) -> int:
+    def open_session() -> Session:
+        log.info("%s", describe(service))
+        session = Session(service, service.handle)
+        session.send(service.greeting())
+        return session
+
+    return serve_lines(service, open_session)
+
+
+def serve_lines(service: Service, open_session: Callable[[], Session]) -> int:
+    async def work() -> None:
+        gc.freeze()
+        session = open_session()
+        try:
+            await session.run()
+        except asyncio.CancelledError:  # told to stop: what was read still gets a reply
+            session.stop_reading()
+            await asyncio.wait([asyncio.create_task(session.run())], timeout=DRAIN_S)
+            await service.close()
+        finally:
+            session.close()
+
+    run_service(service, work)
+    return 0
+
+
+def describe(service: Service) -> str:
+    scorers = ", ".join(
+        " ".join(filter(None, (scorer["device"], scorer["kernels"], scorer["precision"])))
+        for scorer in service.supervisor.status()
+        if scorer["state"] == "ready"
+    )
+    model = service.model
+    return f"loaded {model.name} from {model.folder} on {scorers} in {service.load_ms:.0f} ms"

@@ -1,0 +1,145 @@
+"""`turnout doctor`. It downloads nothing, and exits 1 if the chosen set-up cannot start."""
+
+import argparse
+import json
+import math
+import os
+import platform
+import shutil
+from contextlib import suppress
+from importlib.metadata import version
+from importlib.util import find_spec
+from pathlib import Path
+
+import psutil
+import uvloop
+
+from .. import hub
+from ..errors import SetupError
+from ..hardware import gpu_count, usable_cores
+from ..models import DEFAULT_ENCODER, Model, resolve
+from ..policies import policy_path
+from ..service import Service
+from ..settings import Settings
+from .options import Parser, settings_from
+
+PROCESS_MB = 170  # a scorer's interpreter, tokenizer and buffers, and the supervisor
+
+
+def configure(parser: Parser) -> None:
+    parser.add_settings()
+
+
+def run(args: argparse.Namespace) -> int:
+    settings = settings_from(args, log_decisions=None)
+    _show(
+        "turnout",
+        f"{version('turnout')} on Python {platform.python_version()}, {platform.machine()}",
+    )
+    _show("cores", f"{usable_cores()} usable")
+    _show("kernels", _kernels())
+    _show("cuda", _cuda())
+    _show(
+        "http",
+        "installed" if find_spec("aiohttp") else 'not installed; `serve` needs the "http" extra',
+    )
+    for name in hub.pins():
+        _show("download", _download(name))
+
+    model = resolve(settings.model)
+    _show("model", f"{model.name} ({model.family}) at {model.folder}")
+    encoder = model.encoder(download=False)
+    _show("tokens", _budget(model, settings))
+    with suppress(OSError, ValueError, KeyError, TypeError, MemoryError, OverflowError):
+        _show("memory", f"about {_megabytes(model, encoder, settings):,.0f} MB with one CPU scorer")
+    service = Service(settings, model)
+    targets = ", ".join(service.candidates(service.policy))
+    _show("policy", f"{policy_path(settings.route_policy, model)}; targets {targets}")
+    if model.manifest and encoder is None:
+        _show("scorers", "not tried: the first run, or `turnout fetch`, downloads the encoder")
+    else:
+        uvloop.run(_try_scorers(service))
+    return 0
+
+
+def _show(name: str, value: str) -> None:
+    print(f"{name:<10}{value}", flush=True)
+
+
+def _kernels() -> str:
+    forced = os.environ.get("TURNOUT_KERNELS")
+    if find_spec("turnout.kernels._native"):
+        return "the C extension is built" + (f"; TURNOUT_KERNELS forces {forced}" if forced else "")
+    compiler = shutil.which((os.environ.get("CC") or "cc").split()[0])
+    cause = "it failed to compile or had no compiler then" if compiler else "there is no C compiler"
+    return (
+        f"numpy, which is several times slower: the C extension is not built, because {cause}. "
+        "Install a C compiler and Python's headers, then reinstall Turnout."
+    )
+
+
+def _cuda() -> str:
+    cupy = "CuPy is installed" if find_spec("cupy") else 'no CuPy (the "cuda12" or "cuda13" extra)'
+    return f"{gpu_count() or 'no'} NVIDIA GPU found; {cupy}"
+
+
+def _download(name: str) -> str:
+    shown = "default" if name == DEFAULT_ENCODER else name
+    try:
+        return f"{shown}: " + (
+            "verified" if hub.cached(name) else f"absent (`turnout fetch {shown}`)"
+        )
+    except SetupError as error:
+        return f"{shown}: {error}"
+
+
+def _budget(model: Model, settings: Settings) -> str:
+    if model.manifest:
+        return f"reads {model.manifest.max_tokens}, from the head and the tail of a longer text"
+    if model.family == "gliner":
+        return f"{settings.max_tokens} for the questions and the state together (--max-tokens)"
+    try:
+        config = json.loads((model.folder / "rl_agent_config.json").read_bytes())
+        whole, head = config.get("max_len", 512), config.get("head_max_len", 192)
+    except (OSError, ValueError, AttributeError):
+        return "unknown: rl_agent_config.json cannot be read"
+    return f"{whole} for each question, of which {head} for its instructions and options"
+
+
+def _megabytes(model: Model, encoder: Path | None, settings: Settings) -> float:
+    """Matrices are held packed. Of a large embedding table only the rows in use are."""
+    with ((encoder or model.folder) / "model.safetensors").open("rb") as file:
+        header = json.loads(file.read(min(int.from_bytes(file.read(8), "little"), 100 << 20)))
+    layers = model.manifest.layers if model.manifest else math.inf
+    int8 = settings.precision == "int8" or (
+        settings.precision == "auto" and model.manifest is not None and model.manifest.int8
+    )
+    total = 0
+    for name, entry in header.items():
+        if name.startswith(("__", "span_rep.", "count_")):
+            continue
+        size = entry["data_offsets"][1] - entry["data_offsets"][0]
+        if "rel_embeddings" in name:  # projected twice for each layer
+            total += 8 * math.prod(entry["shape"]) * sum("query_proj.weight" in n for n in header)
+        elif "embeddings" in name:
+            total += size if size < 150 << 20 else 0
+        elif not name.startswith("layers.") or int(name.split(".")[1]) < layers:
+            total += math.prod(entry["shape"]) if int8 else size
+    return round(total / 1e6 + PROCESS_MB, -1)
+
+
+async def _try_scorers(service: Service) -> None:
+    await service.start()
+    try:
+        for scorer in service.supervisor.status():
+            detail = scorer.get("reason") or ", ".join(
+                filter(None, (scorer["kernels"], scorer["precision"]))
+            )
+            with suppress(psutil.Error):
+                if scorer["pid"]:
+                    resident = psutil.Process(scorer["pid"]).memory_info().rss
+                    detail += f", {resident / 1e6:,.0f} MB resident"
+            _show("scorer", f"{scorer['device']}: {scorer['state']} ({detail})")
+        _show("ready in", f"{service.load_ms:.0f} ms")
+    finally:
+        await service.close()

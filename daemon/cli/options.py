@@ -1,0 +1,71 @@
+"""Argument parsing that the subcommands share."""
+
+import argparse
+import difflib
+from collections.abc import Callable, Sequence
+from dataclasses import fields
+from typing import Any, NoReturn
+
+from ..errors import SetupError
+from ..settings import Settings, number
+
+
+class Parser(argparse.ArgumentParser):
+    """A bad flag is an error like any other: one line, and status 1 as `1bit route` gives."""
+
+    def __init__(self, prog: str, description: str) -> None:
+        super().__init__(prog, description=description, allow_abbrev=False)
+
+    def error(self, message: str) -> NoReturn:
+        raise SetupError(f"{message}. See `{self.prog} --help`.")
+
+    def parse(self, arguments: Sequence[str]) -> argparse.Namespace:
+        parsed, extra = self.parse_known_args(_join_values(arguments))
+        if extra:
+            flag = next((word for word in extra if word.startswith("-")), None)
+            if flag is None:
+                self.error(
+                    f"unexpected argument {extra[0]!r}; put quotes around a text with spaces"
+                )
+            near = difflib.get_close_matches(flag.partition("=")[0], self._option_string_actions, 1)
+            self.error(f"unknown option {flag}" + "".join(f" (did you mean {n}?)" for n in near))
+        return parsed
+
+    def add_settings(self) -> None:
+        group = self.add_argument_group("common options, also read from TURNOUT_<NAME>")
+        for option in fields(Settings):
+            flags = [
+                f"--{option.name.replace('_', '-')}",
+                *["--laya-model"] * (option.name == "model"),
+            ]
+            about, metavar = option.metadata["help"], option.metadata["metavar"]
+            if metavar is None:
+                group.add_argument(*flags, action="store_true", default=None, help=about)
+            else:
+                action = "append" if option.name == "scorer_command" else "store"
+                group.add_argument(*flags, action=action, metavar=metavar, help=about)
+
+
+def _join_values(arguments: Sequence[str]) -> list[str]:
+    """`--state -x` means the text "-x", which argparse would take for a flag."""
+    words, joined = iter(arguments), []
+    for word in words:
+        value = next(words, None) if word == "--state" else None
+        joined.append(word if value is None else f"{word}={value}")
+    return joined
+
+
+def settings_from(args: argparse.Namespace, **changes: Any) -> Settings:
+    return Settings.load(
+        **{f.name: getattr(args, f.name, None) for f in fields(Settings)} | changes
+    )
+
+
+def ranged(kind: type[int] | type[float], low: float, high: float) -> Callable[[str], Any]:
+    def read(word: str) -> Any:
+        try:
+            return number(kind, low, high)(word)
+        except ValueError as error:
+            raise argparse.ArgumentTypeError(f"expected {error}, not {word!r}") from None
+
+    return read

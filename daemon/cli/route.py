@@ -1,0 +1,123 @@
+"""`turnout route`, with the flags, output and exit codes of `1bit route`."""
+
+import argparse
+import json
+import sys
+from pathlib import Path
+
+import uvloop
+
+from ...router.policy_file import decode_text
+from ...router.wire import MAX_LINE_BYTES, Json, decode, encode, invalid, too_long, well_formed
+from ..errors import SetupError
+from ..lifetime import end_with_parent
+from ..service import Service
+from .daemon import serve_routes
+from .options import Parser, settings_from
+
+SHOWN_CHARS = 600
+
+
+def configure(parser: Parser) -> None:
+    parser.add_argument("text", nargs="?", metavar="TEXT", help="the request's text")
+    parser.add_argument("--state", metavar="TEXT", help="the same, as a flag")
+    parser.add_argument("--request", metavar="FILE", help="an LLM request body; - reads stdin")
+    parser.add_argument(
+        "--classify", action="store_true", help="print class, confidence and target"
+    )
+    parser.add_argument("--json", action="store_true", help="print the protocol's reply")
+    parser.add_argument("--explain", action="store_true", help="show what was read and decided")
+    parser.add_argument("--serve", action="store_true", help="answer JSON lines, as `daemon` does")
+    parser.add_settings()
+
+
+def run(args: argparse.Namespace) -> int:
+    if args.serve:
+        end_with_parent()
+        return serve_routes(Service(settings_from(args)))
+    subject = _subject(args)
+    service = Service(settings_from(args))
+    if needs_model := service.needs_model(subject):
+        service.prepare()
+
+    async def decide() -> Json:
+        try:
+            if needs_model:
+                await service.start()
+            field = "state" if isinstance(subject, str) else "request"
+            return await service.ask({field: subject, "explain": args.explain})
+        finally:
+            await service.close()
+
+    reply = uvloop.run(decide())
+    if args.json:
+        sys.stdout.buffer.write(encode(reply))
+    elif args.explain:
+        print(_explain(reply))
+    elif "error" not in reply:
+        print(_summary(reply) if args.classify else reply["device"])
+    if "error" in reply:
+        raise SetupError(reply["error"])
+    loaded = f"scorer loaded in {service.load_ms:.0f} ms" if needs_model else "no model needed"
+    why = f" (fallback: {reply['reason']})" if "reason" in reply else ""
+    print(
+        f"turnout route: {loaded}, decision in {reply['decision_ms']:.1f} ms{why}", file=sys.stderr
+    )
+    return 0
+
+
+def _subject(args: argparse.Namespace) -> str | Json:
+    given = [value for value in (args.text, args.state, args.request) if value is not None]
+    if len(given) != 1:
+        raise SetupError("give one of TEXT, --state TEXT and --request FILE, or use --serve")
+    if args.request is None:
+        if not given[0]:
+            raise SetupError("the text is empty; give the request to route")
+        return well_formed(given[0])
+    with sys.stdin.buffer if args.request == "-" else Path(args.request).open("rb") as file:
+        data = file.read(MAX_LINE_BYTES + 1)
+    if len(data) > MAX_LINE_BYTES:
+        raise too_long()
+    if not json.detect_encoding(data).startswith("utf-8"):
+        data = decode_text(data).encode()
+    if not isinstance(body := decode(data), dict):
+        raise invalid(f"{args.request}: expected an LLM request body, which is a JSON object")
+    return body
+
+
+def _summary(reply: Json) -> str:
+    return f"{reply['class']} {reply['confidence']:.2f} {reply['device']}"
+
+
+def _explain(reply: Json) -> str:
+    why, needs = reply["explain"], reply["explain"]["needs"]
+    text = why["text"] or ""
+    if len(text) > SHOWN_CHARS:
+        text = f"{text[: SHOWN_CHARS // 2]} [...] {text[-SHOWN_CHARS // 2 :]}"
+    attached = why["attached_chars"]
+    rows = [
+        ("text", json.dumps(text, ensure_ascii=False) if text else "none"),
+        ("size", f"{why['chars']} characters"),
+        (
+            "attached",
+            "a document of unknown size"
+            if attached is None
+            else attached and f"{attached} characters",
+        ),
+        *(("left out", f"{what}, {size} characters") for what, size in why["left_out"].items()),
+        (
+            "needs",
+            ", ".join(
+                [f"about {needs['tokens']} tokens", *(k for k in ("images", "tools") if needs[k])]
+            ),
+        ),
+        ("source", reply.get("source")),
+        ("reason", reply.get("reason")),
+        (
+            "probabilities",
+            ", ".join(f"{k} {p:.4f}" for k, p in reply.get("probabilities", {}).items()),
+        ),
+        *(("target", step) for step in why["targets"]),
+        ("route", "error" not in reply and _summary(reply)),
+    ]
+    return "\n".join(f"{name:<14}{value}" for name, value in rows if value)
