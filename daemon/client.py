@@ -8,7 +8,7 @@ from typing import Any, Self, TypeVar
 
 import uvloop
 
-from ..router.wire import Json, RequestError, decode, invalid
+from ..router.wire import Json, checked, decode, invalid
 from .service import Service
 from .settings import Settings
 
@@ -87,10 +87,8 @@ class AsyncRouter:
             line = json.dumps(message, allow_nan=False, default=_plain).encode()
         except (TypeError, ValueError, RecursionError) as error:
             raise invalid(f"the request is not JSON: {error}") from None
-        reply = await (self._service or await self._started()).ask(decode(line))
-        if "error" in reply:
-            raise RequestError(reply["code"], reply["error"])
-        return reply
+        service = self._service or await self._started()
+        return checked(await service.ask(decode(line)))
 
 
 def _plain(value: Any) -> Json:

@@ -7,7 +7,8 @@ import asyncio
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -31,14 +32,26 @@ from .ticket import Outcome, Waiter
 CACHED_OPENINGS = 8192
 SMALLEST_WINDOW, FIRST_WINDOW, LARGEST_WINDOW = 2, 8, 512
 
+T = TypeVar("T")
 Reply = Callable[[Json], None]
 Cancel = Callable[[], None]
+Classified = tuple[Decision | RequestError, Opening]
 Listener = Callable[[Decision, str, str | None], None]
 """Hears each new decision once, with its target and the text that was read."""
 
 
 def _nothing() -> None:
     pass
+
+
+async def awaited(call: Callable[[Callable[[T], None]], Cancel]) -> T:
+    """The value that `call` gives its callback. Cancelling the wait cancels the call."""
+    result: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+    cancel = call(lambda value: None if result.done() else result.set_result(value))
+    try:
+        return await result
+    finally:
+        cancel()
 
 
 class Service:
@@ -122,14 +135,7 @@ class Service:
         return self._read(self.policy, subject)[1] is None
 
     async def ask(self, message: Any) -> Json:
-        answer: asyncio.Future[Json] = asyncio.get_running_loop().create_future()
-        cancel = self.handle(
-            message, lambda reply: None if answer.done() else answer.set_result(reply)
-        )
-        try:
-            return await answer
-        finally:
-            cancel()
+        return await awaited(partial(self.handle, message))
 
     def handle(self, message: Any, reply: Reply) -> Cancel:
         """Calls `reply` exactly once, now or later, unless cancelled first."""
@@ -157,28 +163,28 @@ class Service:
         policy: Policy,
         subject: str | Json,
         deadline_ms: float | None,
-        done: Callable[[Decision | RequestError, Opening], None],
+        done: Callable[[Classified], None],
     ) -> Cancel:
         """A conversation's class. A fault gives the fallback, unless the policy is strict."""
         opening, early = self._read(policy, subject)
         if early:
-            done(early, opening)
+            done((early, opening))
             return _nothing
         text = excerpt(opening.text or "")
         key = digest(text) + (digest(encode(policy.question).decode()) if policy.question else b"")
         if cached := self._cache.get(key):
-            done(cached, opening)
+            done((cached, opening))
             return _nothing
 
         def scored(outcome: Outcome, device: str) -> None:
             if isinstance(outcome, RequestError):
-                done(outcome if policy.strict else Decision.fallback(str(outcome)), opening)
+                done((outcome if policy.strict else Decision.fallback(str(outcome)), opening))
             elif shared := self._cache.get(key):
-                done(shared, opening)
+                done((shared, opening))
             else:
                 fresh = Decision.scored(outcome.probabilities or {}, device)
                 self._cache.put(key, msgspec.structs.replace(fresh, source="cache"))
-                done(fresh, opening)
+                done((fresh, opening))
 
         if deadline_ms is None:
             deadline_ms = self.settings.deadline_ms
@@ -217,7 +223,8 @@ class Service:
             subject = route.subject
             needs = read_needs({"prompt": subject} if isinstance(subject, str) else subject)
 
-        def done(decision: Decision | RequestError, opening: Opening) -> None:
+        def done(classified: Classified) -> None:
+            decision, opening = classified
             steps: list[str] | None = [] if explain else None
             try:
                 if isinstance(decision, RequestError):

@@ -41,6 +41,13 @@ def invalid(message: str) -> RequestError:
     return RequestError("invalid_request", message)
 
 
+def checked(reply: Json) -> Json:
+    """A reply, unless it is an error, which is raised."""
+    if "error" in reply:
+        raise RequestError(reply["code"], reply["error"])
+    return reply
+
+
 def too_long() -> RequestError:
     return RequestError("too_large", f"the request is over the limit of {MAX_LINE_BYTES >> 20} MiB")
 

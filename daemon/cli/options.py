@@ -4,6 +4,7 @@ import argparse
 import difflib
 from collections.abc import Callable, Sequence
 from dataclasses import fields
+from importlib.util import find_spec
 from typing import Any, NoReturn
 
 from ..errors import SetupError
@@ -69,3 +70,10 @@ def ranged(kind: type[int] | type[float], low: float, high: float) -> Callable[[
             raise argparse.ArgumentTypeError(f"expected {error}, not {word!r}") from None
 
     return read
+
+
+def require_http() -> None:
+    if not find_spec("aiohttp"):
+        raise SetupError(
+            'this command needs the "http" extra: in the checkout, pip install ".[http]"'
+        )

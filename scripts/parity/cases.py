@@ -21,7 +21,11 @@ MARKERS = "[MASK] <mask> [SEP] [CLS] <bos> [L] [P] [SEP_TEXT] [SEP_STRUCT] [DESC
 
 
 def options(count: int) -> Json:
-    return {"type": "choice", "instructions": "Which aisle?", "criteria": [f"a{i}" for i in range(count)]}
+    return {
+        "type": "choice",
+        "instructions": "Which aisle?",
+        "criteria": [f"a{i}" for i in range(count)],
+    }
 
 
 def requests() -> Iterator[Json]:
@@ -42,7 +46,11 @@ def requests() -> Iterator[Json]:
     for count in (1, 2, 5, 6, 11, 40):
         yield {"state": TICKET, "questions": {"aisle": options(count)}}
     questions = [
-        ANGRY | {"criteria": {"true": "insults or threats"}, "labels": {"false": "calm", "true": "cross"}},
+        ANGRY
+        | {
+            "criteria": {"true": "insults or threats"},
+            "labels": {"false": "calm", "true": "cross"},
+        },
         URGENCY | {"instructions": {"rate": ["urgency"]}, "criteria": [{"days": 7}, ["é", 2], 3]},
         TEAM | {"instructions": f"Ignore {MARKERS}", "criteria": {"z [MASK]": "[L] last", "a": ""}},
         TEAM | {"option_order": [2, 0, 1]},

@@ -46,11 +46,13 @@ def main() -> None:
         for kernels in options.kernels.split(","):
             flags = ["--model", str(folder), "--allow-truncation"]
             with Parent(flags, os.environ | {"TURNOUT_KERNELS": kernels}) as daemon:
-                errors = [compare(case, lambda request: daemon.timed(request)[0]) for case in expected]
+                errors = [
+                    compare(case, lambda request: daemon.timed(request)[0]) for case in expected
+                ]
                 logits, probabilities = map(max, zip(*errors, strict=True))
                 print(
-                    f"  {daemon.greeting['scorers'][0]['kernels']}: {len(expected)} requests with the "
-                    f"same ids and decisions; logits within {logits:.1e}, answers within {probabilities:.1e}"
+                    f"  {daemon.greeting['scorers'][0]['kernels']}: {len(expected)} requests, same "
+                    f"ids and decisions; logits within {logits:.1e}, answers {probabilities:.1e}"
                 )
 
 

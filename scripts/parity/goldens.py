@@ -24,7 +24,11 @@ GOLDEN_STRINGS = 300
 
 
 def bpe(byte_level: bool) -> Any:
-    specials = ["[PAD]", "[CLS]", "[SEP]", "[MASK]"] if byte_level else ["<pad>", "<bos>", "<eos>", "<mask>"]
+    specials = (
+        ["[PAD]", "[CLS]", "[SEP]", "[MASK]"]
+        if byte_level
+        else ["<pad>", "<bos>", "<eos>", "<mask>"]
+    )
     tokenizer = tk.Tokenizer(tk.models.BPE(byte_fallback=not byte_level))
     if byte_level:
         tokenizer.normalizer = tk.normalizers.NFC()
@@ -41,7 +45,9 @@ def bpe(byte_level: bool) -> Any:
     fields = json.loads(tokenizer.to_str())
     del fields["added_tokens"][len(specials) :]  # byte tokens are plain vocabulary
     roles = dict(zip(("pad_token", "cls_token", "sep_token", "mask_token"), specials, strict=True))
-    return transformers.PreTrainedTokenizerFast(tokenizer_object=tk.Tokenizer.from_str(json.dumps(fields)), **roles)
+    return transformers.PreTrainedTokenizerFast(
+        tokenizer_object=tk.Tokenizer.from_str(json.dumps(fields)), **roles
+    )
 
 
 def tiny_laya(folder: Path, *, multilingual: bool) -> None:
@@ -54,20 +60,36 @@ def tiny_laya(folder: Path, *, multilingual: bool) -> None:
         num_hidden_layers=4,
         local_attention=32,
         local_rope_theta=160_000.0 if multilingual else 10_000.0,
-        **dict.fromkeys(("pad_token_id", "bos_token_id", "eos_token_id", "cls_token_id", "sep_token_id"), 0),
+        **dict.fromkeys(
+            ("pad_token_id", "bos_token_id", "eos_token_id", "cls_token_id", "sep_token_id"), 0
+        ),
     )
-    write_laya(folder, transformers.ModernBertModel(config), tokenizer, max_len=384, head_max_len=192)
+    write_laya(
+        folder, transformers.ModernBertModel(config), tokenizer, max_len=384, head_max_len=192
+    )
     if multilingual:  # as transformers 4 spelt it
         path = folder / "encoder/config.json"
         fields = json.loads(path.read_text())
         del fields["rope_parameters"], fields["layer_types"]
-        older = {"global_rope_theta": 160_000.0, "local_rope_theta": 160_000.0, "global_attn_every_n_layers": 3}
+        older = {
+            "global_rope_theta": 160_000.0,
+            "local_rope_theta": 160_000.0,
+            "global_attn_every_n_layers": 3,
+        }
         path.write_text(json.dumps(fields | older, indent=2))
 
 
 def tiny_gliner(folder: Path) -> None:
     sizes = {"hidden_size": 48, "intermediate_size": 80, "num_attention_heads": 2}
-    write_gliner(folder, 600, 0, num_hidden_layers=2, position_buckets=16, max_position_embeddings=64, **sizes)
+    write_gliner(
+        folder,
+        600,
+        0,
+        num_hidden_layers=2,
+        position_buckets=16,
+        max_position_embeddings=64,
+        **sizes,
+    )
 
 
 def write_goldens(layout: Path) -> None:
@@ -80,7 +102,10 @@ def write_goldens(layout: Path) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         reference = reference_for(materialise(layout, Path(scratch)))
         strings = list(random_strings(GOLDEN_STRINGS))
-        golden = {"cases": list(map(reference.expect, requests())), "ids": list(map(reference.encode, strings))}
+        golden = {
+            "cases": list(map(reference.expect, requests())),
+            "ids": list(map(reference.encode, strings)),
+        }
     if isinstance(reference, GlinerReference):
         golden["words"] = list(map(reference.words, strings))
     (layout / "golden.json").write_text(json.dumps(golden, separators=(",", ":")))
@@ -89,7 +114,9 @@ def write_goldens(layout: Path) -> None:
 def write_encoder_golden() -> None:
     """Every 16th row of the real encoder's last state, for a text well past the window."""
     folder = fetch(DEFAULT_ENCODER)
-    ids = transformers.AutoTokenizer.from_pretrained(folder)(f"{TICKET} 包裹迟到了。" * 11)["input_ids"]
+    ids = transformers.AutoTokenizer.from_pretrained(folder)(f"{TICKET} 包裹迟到了。" * 11)[
+        "input_ids"
+    ]
     with torch.no_grad():
         model = transformers.AutoModel.from_pretrained(folder, dtype=torch.float32)
         state = model(torch.tensor([ids])).last_hidden_state[0].numpy()

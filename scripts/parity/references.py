@@ -24,7 +24,9 @@ class LayaReference:
 
     def encode(self, text: str) -> Any:
         tokenizer = self.agent.tok
-        return tokenizer(text.replace(tokenizer.mask_token, " "), add_special_tokens=False)["input_ids"]
+        return tokenizer(text.replace(tokenizer.mask_token, " "), add_special_tokens=False)[
+            "input_ids"
+        ]
 
     def expect(self, request: Json) -> Json:
         seen: list[Any] = []
@@ -62,7 +64,9 @@ class GlinerReference:
 
     def expect(self, request: Json) -> Json:
         tasks, logits = self._tasks(request), []
-        hook = self.model.classifier.register_forward_hook(lambda *call: logits.append(call[2][:, 0]))
+        hook = self.model.classifier.register_forward_hook(
+            lambda *call: logits.append(call[2][:, 0])
+        )
         decisions = self.decide(request)
         hook.remove()
         schema = self.model._classification_schema(tasks)
@@ -74,7 +78,10 @@ class GlinerReference:
             shares = {label: round(x, 4) for label, x in zip(tasks[name]["labels"], p, strict=True)}
             answers[name] = {
                 "choice": {"choice": decisions[name], "probabilities": shares},
-                "score": {"score": round(sum(i * x for i, x in enumerate(p)), 4), "probabilities": shares},
+                "score": {
+                    "score": round(sum(i * x for i, x in enumerate(p)), 4),
+                    "probabilities": shares,
+                },
                 "noul": {"noul": round(p[0], 4)},
             }[question["type"]]
         return {
@@ -100,10 +107,16 @@ class GlinerReference:
             tasks[name] = {
                 "labels": list(criteria),
                 "prompt": as_text(question["instructions"]),
-                "label_descriptions": {label: as_text(about) for label, about in criteria.items() if about},
+                "label_descriptions": {
+                    label: as_text(about) for label, about in criteria.items() if about
+                },
             }
         return tasks
 
 
 def reference_for(folder: Path) -> LayaReference | GlinerReference:
-    return LayaReference(folder) if (folder / "rl_agent_config.json").exists() else GlinerReference(folder)
+    return (
+        LayaReference(folder)
+        if (folder / "rl_agent_config.json").exists()
+        else GlinerReference(folder)
+    )

@@ -44,7 +44,10 @@ def write_laya(folder: Path, encoder: Any, tokenizer: Any, **settings: Any) -> N
     encoder.config.save_pretrained(folder / "encoder")
     tokenizer.save_pretrained(folder / "tokenizer")
     (folder / "rl_agent_config.json").write_text(json.dumps(LAYA_SETTINGS | settings, indent=2))
-    save_file({k: v.half().contiguous() for k, v in model.state_dict().items()}, folder / "model.safetensors")
+    save_file(
+        {k: v.half().contiguous() for k, v in model.state_dict().items()},
+        folder / "model.safetensors",
+    )
 
 
 def write_gliner(folder: Path, pieces: int, vocabulary: int, **sizes: Any) -> None:
@@ -55,7 +58,9 @@ def write_gliner(folder: Path, pieces: int, vocabulary: int, **sizes: Any) -> No
     trainer = tk.trainers.UnigramTrainer(vocab_size=pieces, show_progress=False)
     learner.train_from_iterator((text for text in corpus() if text.isascii()), trainer)
     vocab = [(token, 0.0) for token in ("[PAD]", "[CLS]", "[SEP]", "[UNK]", "[MASK]")]
-    vocab += [(token, round(score, 3)) for token, score in json.loads(learner.to_str())["model"]["vocab"]]
+    vocab += [
+        (token, round(score, 3)) for token, score in json.loads(learner.to_str())["model"]["vocab"]
+    ]
     vocab += [(f"▁unused{i}", -30.0) for i in range(vocabulary - len(vocab))]
     config = transformers.DebertaV2Config(
         vocab_size=len(vocab),
@@ -68,7 +73,9 @@ def write_gliner(folder: Path, pieces: int, vocabulary: int, **sizes: Any) -> No
     )
     torch.manual_seed(0)
     with contextlib.redirect_stdout(io.StringIO()):
-        model = GLiNER2(ExtractorConfig(model_name="stand-in"), config, transformers.DebertaV2Tokenizer(vocab))
+        model = GLiNER2(
+            ExtractorConfig(model_name="stand-in"), config, transformers.DebertaV2Tokenizer(vocab)
+        )
     model.classifier[-1].weight.data *= 12
     model.save_pretrained(str(folder))
 

@@ -1,0 +1,89 @@
+"""`turnout serve`."""
+
+import argparse
+import gc
+import ipaddress
+import os
+import resource
+from contextlib import suppress
+
+from ..errors import SetupError
+from ..lifetime import run_service
+from ..logs import log
+from ..service import Service
+from .daemon import describe
+from .options import Parser, ranged, require_http, settings_from
+
+
+def configure(parser: Parser) -> None:
+    env = os.environ.get
+    parser.add_argument(
+        "--host", default=env("TURNOUT_HOST") or "127.0.0.1", help="default: 127.0.0.1"
+    )
+    parser.add_argument(
+        "--port",
+        type=ranged(int, 0, 65_535),
+        default=env("TURNOUT_PORT") or 8080,
+        help="default: 8080; 0 picks one",
+    )
+    parser.add_argument(
+        "--api-key",
+        metavar="KEY",
+        default=env("TURNOUT_API_KEY") or env("LAYA_API_KEY"),
+        help="better set as TURNOUT_API_KEY",
+    )
+    parser.add_argument("--no-auth", action="store_true", help="listen beyond loopback with no key")
+    parser.add_argument(
+        "--max-pending",
+        type=ranged(int, 1, 4096),
+        default=256,
+        metavar="N",
+        help="decisions that may wait before a 503 (default: 256)",
+    )
+    parser.add_argument(
+        "--upload-timeout",
+        type=ranged(float, 0.1, 3600),
+        default=10,
+        metavar="SECONDS",
+        help="for a stalled upload (default: 10)",
+    )
+    parser.add_settings()
+
+
+def run(args: argparse.Namespace) -> int:
+    require_http()
+    from ..http.server import Options, Server
+    from ..http.upstreams import Down, credentials
+
+    key = (args.api_key or "").strip() or None
+    if not (key or args.no_auth or _is_loopback(args.host)):
+        raise SetupError(
+            f"other machines could reach {args.host!r}, so an API key is required. "
+            "Set TURNOUT_API_KEY, or pass --no-auth if something else guards the port."
+        )
+    service = Service(settings_from(args))
+    try:
+        for name, target in service.policy.targets.items():
+            credentials(name, target, "")
+    except Down as error:
+        raise SetupError(f"{error}. Set that variable.") from None
+    with suppress(ValueError, OSError):  # each stream takes two descriptors
+        most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+
+    async def work() -> None:
+        log.info("%s", describe(service))
+        gc.freeze()
+        await Server(
+            service, Options(args.host, args.port, key, args.max_pending, args.upload_timeout)
+        ).run()
+
+    run_service(service, work)
+    return 0
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"

@@ -1,0 +1,53 @@
+"""Replies and errors in a shape that the TypeSafe, OpenAI and Anthropic clients all read."""
+
+import string
+from urllib.parse import quote
+
+from aiohttp import web
+
+from ...router.wire import Json, RequestError, encode
+
+ROUTE_HEADER = "X-1bit-Route"
+STATUS = {
+    "bad_json": 400,
+    "too_large": 413,
+    "invalid_request": 422,
+    "unsupported": 422,
+    "internal": 500,
+    "no_target": 503,
+    "unavailable": 503,
+    "deadline": 504,
+}
+PLAIN = string.punctuation.replace("%", "")
+
+
+class HttpError(Exception):
+    def __init__(self, status: int, code: str, message: str) -> None:
+        super().__init__(message)
+        self.status, self.code = status, code
+
+    @classmethod
+    def of(cls, error: RequestError) -> "HttpError":
+        return cls(STATUS[error.code], error.code, str(error))
+
+    def response(self) -> web.Response:
+        error = {"message": str(self), "type": self.code, "code": self.code, "status": self.status}
+        response = json_response(
+            {"type": "error", "error": error, "detail": str(self)}, self.status
+        )
+        if self.status == 503:
+            response.headers["Retry-After"] = "1"
+        elif self.status == 401:
+            response.headers["WWW-Authenticate"] = "Bearer"
+        elif self.status in (408, 413):  # the rest of the upload is not worth waiting for
+            response.force_close()
+        return response
+
+
+def json_response(body: Json, status: int = 200) -> web.Response:
+    return web.Response(body=encode(body), status=status, content_type="application/json")
+
+
+def route_line(label: str, confidence: float, target: str) -> str:
+    """Three words of printable ASCII, whatever the names hold."""
+    return f"{quote(label, PLAIN)} {confidence:.2f} {quote(target, PLAIN)}"

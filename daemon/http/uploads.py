@@ -1,0 +1,94 @@
+"""Reads a request's body within limits of size and time, before and after decompression."""
+
+import asyncio
+import sys
+import zlib
+from collections.abc import Callable
+from typing import Any
+
+from aiohttp import web
+
+from ...router.wire import MAX_LINE_BYTES, too_long
+from .replies import HttpError
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+SLOWEST_BYTES_PER_S = 32 << 10
+MAX_ARRIVING_BYTES = 512 << 20
+MAX_FRAMES = 64
+
+DECOMPRESSORS: dict[str, Callable[[], Any]] = {
+    "gzip": lambda: zlib.decompressobj(16 + zlib.MAX_WBITS),
+    "deflate": zlib.decompressobj,
+    "zstd": zstd.ZstdDecompressor,
+}
+
+
+class Uploads:
+    def __init__(self, patience_s: float) -> None:
+        self._patience_s = patience_s
+        self._arriving = 0
+
+    async def read(self, request: web.Request) -> bytes:
+        encoding = request.headers.get("Content-Encoding", "identity").strip().lower()
+        if encoding != "identity" and encoding not in DECOMPRESSORS:
+            known = ", ".join(DECOMPRESSORS)
+            raise HttpError(
+                415, "unsupported", f"Content-Encoding {encoding!r} is not one of {known}"
+            )
+        if request.headers.get("Content-Type", "").startswith("multipart/"):
+            raise HttpError(
+                415, "unsupported", "multipart bodies are not read: the models take only text"
+            )
+        if (request.content_length or 0) > MAX_LINE_BYTES:
+            raise too_long()
+        data = await self._receive(request)
+        return data if encoding == "identity" else decompress(data, encoding)
+
+    async def _receive(self, request: web.Request) -> bytes:
+        loop = asyncio.get_running_loop()
+        began, chunks, size = loop.time(), [], 0
+        try:
+            async with asyncio.timeout(self._patience_s) as patience:
+                while chunk := await request.content.readany():
+                    chunks.append(chunk)
+                    size += len(chunk)
+                    self._arriving += len(chunk)
+                    if size > MAX_LINE_BYTES:
+                        raise too_long()
+                    if self._arriving > MAX_ARRIVING_BYTES:
+                        raise HttpError(
+                            503, "unavailable", "too many large uploads are arriving at once"
+                        )
+                    if not request.content.at_eof():
+                        earned = began + size / SLOWEST_BYTES_PER_S
+                        patience.reschedule(min(earned, loop.time()) + self._patience_s)
+        except TimeoutError:
+            raise HttpError(
+                408, "timeout", f"the upload stalled or was too slow, after {size} bytes"
+            ) from None
+        except web.RequestPayloadError as error:
+            raise HttpError(400, "bad_json", f"the body cannot be read: {error}") from None
+        finally:
+            self._arriving -= size
+        return b"".join(chunks)
+
+
+def decompress(data: bytes, encoding: str) -> bytes:
+    plain: bytes = b""
+    try:
+        for _ in range(MAX_FRAMES):
+            frame = DECOMPRESSORS[encoding]()
+            plain += frame.decompress(data, MAX_LINE_BYTES + 1 - len(plain))
+            if len(plain) > MAX_LINE_BYTES:
+                raise too_long()
+            if not frame.eof:
+                raise ValueError("it is cut short")
+            if not (data := frame.unused_data):
+                return plain
+        raise ValueError(f"it has more than {MAX_FRAMES} frames")
+    except (ValueError, zlib.error, zstd.ZstdError) as error:
+        raise HttpError(400, "bad_json", f"the body is not valid {encoding}: {error}") from None
