@@ -32,9 +32,9 @@ class Parent:
         self.process.terminate()
         self.process.communicate()
 
-    def timed(self, message: Json) -> tuple[Json, float]:
+    def timed(self, message: Json | bytes) -> tuple[Json, float]:
         """The reply, and the milliseconds from writing the request to reading it."""
-        request = encode(message)
+        request = message if isinstance(message, bytes) else encode(message)
         began = time.perf_counter()
         self._write(request)
         line = self._line()

@@ -34,7 +34,7 @@ def is_greeting(text: str) -> bool:
 
 def read_text(text: str, wrappers: Wrappers) -> Opening:
     """The opening of a bare text."""
-    text, dropped = wrappers.strip(text)
+    text, dropped = wrappers.remove(text)
     return Opening(_trim(text) or None, left_out={f"<{tag}>": n for tag, n in dropped.items()})
 
 
@@ -53,7 +53,7 @@ def read_opening(body: Json, wrappers: Wrappers) -> Opening:
         texts = []
         for part in parts:
             if (text := text_of(part)) is not None:
-                text, dropped = wrappers.strip(text)
+                text, dropped = wrappers.remove(text)
                 for tag, size in dropped.items():
                     left_out[f"<{tag}>"] += size
                 if text and not text.isspace():

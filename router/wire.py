@@ -221,3 +221,15 @@ class Manifest(msgspec.Struct, frozen=True):
     max_tokens: Annotated[int, msgspec.Meta(ge=4)]
     int8: bool = False
     """Whether int8 stayed within half a point of FP32 on held-out examples."""
+
+
+class Lesson(msgspec.Struct, frozen=True):
+    """What the trainer process is given."""
+
+    texts: list[str]
+    labels: list[int]
+    classes: list[str]
+    encoder: str
+    encoder_folder: str
+    threads: int
+    out: str

@@ -42,7 +42,7 @@ class Wrappers:
         self._closer = re.compile(rf"</(?:{names})>")
         self._tag = re.compile(rf"<(?:/({names})|({names})(?:\s[^<>]{{0,200}})?(?<!/))>")
 
-    def strip(self, text: str) -> tuple[str, dict[str, int]]:
+    def remove(self, text: str) -> tuple[str, dict[str, int]]:
         """The text without its closed wrappers, and how many characters each tag dropped."""
         if not self._closer.search(text):
             return text, {}

@@ -6,6 +6,7 @@ safetensors' own numpy loader cannot read BF16 and would hold every tensor at on
 import math
 import mmap
 import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -76,6 +77,9 @@ class Checkpoint:
 
     def __contains__(self, name: str) -> bool:
         return name in self._entries
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._entries)
 
     def shape(self, name: str) -> tuple[int, ...]:
         if name not in self._entries:

@@ -11,12 +11,26 @@ from .errors import DeviceError
 
 
 def open_backend(assignment: Assignment) -> Backend:
-    kind = assignment.device.partition(":")[0]
+    kind, _, index = assignment.device.partition(":")
+    if kind == "cuda":
+        return _open_cuda(int(index or 0), assignment)
     if kind == "npu":
         from .npu import Npu
 
         return Npu()
     return open_cpu(assignment.precision, assignment.threads, int8_passes=_int8_passes(assignment))
+
+
+def _open_cuda(index: int, assignment: Assignment) -> Backend:
+    from ..kernels.cuda import CudaError, open_cuda
+
+    precision = assignment.precision
+    if precision == "auto":  # what bears int8's rounding bears FP16's, which is finer
+        precision = "fp16" if _int8_passes(assignment) else "fp32"
+    try:
+        return open_cuda(index, precision)
+    except CudaError as error:
+        raise DeviceError(str(error)) from None
 
 
 def _int8_passes(assignment: Assignment) -> bool:

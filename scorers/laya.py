@@ -160,11 +160,7 @@ def _decision_layer(weights: Checkpoint, at: str, x: Tensor, last: bool) -> Tens
     return ops.linear(hidden, weights.matrix(f"{at}.linear2.", width, 4 * width), add=x)
 
 
-def load(assignment: Assignment) -> tuple[Laya, Graph]:
-    folder = Path(assignment.folder)
-    settings = read_json(path := folder / "rl_agent_config.json", Settings)
-    if settings.option_layout != "sequential":
-        raise CheckpointError(f"{path}: option_layout {settings.option_layout!r} is not supported")
+def forward(folder: Path, settings: Settings) -> tuple[Graph, ActionHead]:
     weights = Checkpoint(folder / "model.safetensors")
     encoder = ModernBert(Config.read(folder / "encoder/config.json"), weights, "encoder.")
     width, layers = encoder.config.hidden_size, settings.head_layers
@@ -187,5 +183,14 @@ def load(assignment: Assignment) -> tuple[Laya, Graph]:
         "logit": ops.linear(hidden, weights.matrix("scorer.3.", 1, width, exact=True)),
         "action": ops.linear(picked, action.from_token),
     }
+    return Graph(outputs, states), action
+
+
+def load(assignment: Assignment) -> tuple[Laya, Graph]:
+    folder = Path(assignment.folder)
+    settings = read_json(path := folder / "rl_agent_config.json", Settings)
+    if settings.option_layout != "sequential":
+        raise CheckpointError(f"{path}: option_layout {settings.option_layout!r} is not supported")
+    graph, action = forward(folder, settings)
     prompter = Prompter(folder / "tokenizer", settings.max_len, settings.head_max_len)
-    return Laya(settings, prompter, action, assignment.allow_truncation), Graph(outputs, states)
+    return Laya(settings, prompter, action, assignment.allow_truncation), graph

@@ -31,7 +31,7 @@ def configure(parser: Parser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    settings = settings_from(args, log_decisions=None)
+    settings = settings_from(args, log_decisions="")
     _show(
         "turnout",
         f"{version('turnout')} on Python {platform.python_version()}, {platform.machine()}",

@@ -2,9 +2,11 @@
 
 import argparse
 import difflib
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import fields
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Any, NoReturn
 
 from ..errors import SetupError
@@ -77,3 +79,12 @@ def require_http() -> None:
         raise SetupError(
             'this command needs the "http" extra: in the checkout, pip install ".[http]"'
         )
+
+
+def check_writable(path: str, flag: str, *inputs: str) -> None:
+    """Fail before a long run rather than after it, and never write over an input."""
+    place = Path(path)
+    if place.is_dir() or not os.access(place if place.exists() else place.parent, os.W_OK):
+        raise SetupError(f"{flag}: cannot write a file at {path}")
+    if place.exists() and any(map(place.samefile, inputs)):
+        raise SetupError(f"{flag}: {path} is an input of this command; choose another name")

@@ -43,7 +43,9 @@ class Decisions:
             "state",
             "request",
         }
-        message = {"request": body} if bare else {key: body[key] for key in ENVELOPE if key in body}
+        message: Json = (
+            {"request": body} if bare else {key: body[key] for key in ENVELOPE if key in body}
+        )
         if request.query.get("explain") not in (None, "0", "false"):
             message["explain"] = True
         reply = await self._ask(message)

@@ -78,11 +78,11 @@ class Uploads:
 
 
 def decompress(data: bytes, encoding: str) -> bytes:
-    plain: bytes = b""
+    plain = b""
     try:
         for _ in range(MAX_FRAMES):
             frame = DECOMPRESSORS[encoding]()
-            plain += frame.decompress(data, MAX_LINE_BYTES + 1 - len(plain))
+            plain += bytes(frame.decompress(data, MAX_LINE_BYTES + 1 - len(plain)))
             if len(plain) > MAX_LINE_BYTES:
                 raise too_long()
             if not frame.eof:

@@ -1,0 +1,1 @@
+"""Labelled requests: reading them, scoring a model on them, and timing targets with them."""

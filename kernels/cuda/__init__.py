@@ -1,0 +1,21 @@
+"""The op interface on an NVIDIA GPU: RawKernels for the fused ops, cuBLAS for the products."""
+
+from .backend import Cuda
+from .device import CudaError
+from .selfcheck import check
+
+__all__ = ["Cuda", "CudaError", "open_cuda"]
+
+
+def open_cuda(index: int, precision: str) -> Cuda:
+    """A backend that has just agreed with numpy, or CudaError with the reason why not."""
+    try:
+        from .cupy_device import CupyDevice
+    except ImportError as error:
+        cause = "is not installed" if error.name == "cupy" else f"does not load ({error})"
+        raise CudaError(
+            f'CuPy {cause}. Install the "cuda12" or "cuda13" extra, or use --scorers cpu.'
+        ) from None
+    backend = Cuda(CupyDevice(index), precision)
+    check(backend)
+    return backend

@@ -1,0 +1,125 @@
+"""`turnout eval`."""
+
+import argparse
+import sys
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+from ...router.opening import read_opening
+from ...router.wire import Json, encode
+from ..errors import SetupError
+from ..labelled import page
+from ..labelled.asking import route_all, with_known_labels
+from ..labelled.examples import Example, read_examples
+from ..labelled.scores import Prediction, summarise
+from ..labelled.terminal import by_class, headline, percent, snippet, table
+from ..logs import log
+from ..service import Service
+from .bench import percentiles
+from .options import Parser, check_writable, ranged, settings_from
+
+MISTAKES = 25
+
+
+def configure(parser: Parser) -> None:
+    parser.add_argument(
+        "file", metavar="FILE", help="labelled requests: JSON lines, JSON, CSV or TSV"
+    )
+    parser.add_argument("--json", action="store_true", help="print the results as JSON")
+    parser.add_argument(
+        "--min-accuracy",
+        type=ranged(float, 0, 1),
+        metavar="SHARE",
+        help="exit 1 below this, such as 0.9",
+    )
+    parser.add_argument("--report", metavar="FILE", help="also write one HTML page with charts")
+    parser.add_settings()
+
+
+def run(args: argparse.Namespace) -> int:
+    examples = read_examples(args.file)
+    if args.report:
+        check_writable(args.report, "--report", args.file)
+    service = Service(settings_from(args, log_decisions=args.log_decisions or ""))
+    examples = with_known_labels(examples, service, args.file)
+    results = _results(service, examples, route_all(service, examples))
+    if args.report:
+        title = f"{service.model.name} on {Path(args.file).name}"
+        Path(args.report).write_text(page.render(results, title), "utf-8", errors="replace")
+    if args.json:
+        sys.stdout.buffer.write(encode(results))
+    else:
+        print(_text(results))
+    if args.min_accuracy is not None and results["accuracy"] < args.min_accuracy:
+        raise SetupError(
+            f"accuracy {results['accuracy']} is below --min-accuracy {args.min_accuracy}"
+        )
+    return 0
+
+
+def _results(service: Service, examples: Sequence[Example], replies: Sequence[Json]) -> Json:
+    predictions = [
+        Prediction(
+            example.label,
+            reply.get("class", "(error)"),
+            max(reply.get("probabilities", {}).values(), default=None),
+            reply.get("confidence", 0.0),
+        )
+        for example, reply in zip(examples, replies, strict=True)
+    ]
+    problems = Counter(
+        filter(None, (reply.get("error") or reply.get("reason") for reply in replies))
+    )
+    for problem, count in problems.most_common(3):
+        log.warning("%d requests got no class, and count as wrong: %s", count, problem)
+
+    def shown(subject: str | Json) -> str:
+        text = (
+            subject
+            if isinstance(subject, str)
+            else read_opening(subject, service.policy.wrappers).text
+        )
+        return snippet(text or "", 200)
+
+    wrong = [pair for pair in zip(examples, predictions, strict=True) if not pair[1].right]
+    wrong.sort(key=lambda pair: -pair[1].confidence)
+    times = [reply["decision_ms"] for reply in replies if reply.get("source") == "model"]
+    targets = Counter(reply.get("device", "(none)") for reply in replies)
+    return summarise(predictions) | {
+        "model": service.model.name,
+        "latency": percentiles(times) if times else {},
+        "targets": {name: round(count / len(replies), 4) for name, count in targets.most_common()},
+        "mistakes": [
+            {
+                "place": e.place,
+                "text": shown(e.subject),
+                "class": p.label,
+                "predicted": p.predicted,
+                "confidence": p.confidence,
+            }
+            for e, p in wrong[:MISTAKES]
+        ],
+    }
+
+
+def _text(results: Json) -> str:
+    thresholds = [
+        (t["min_confidence"], percent(t["coverage"]), percent(t["accuracy"]))
+        for t in results["thresholds"]
+    ]
+    parts = [
+        f"{results['model']}: accuracy {headline(results)}",
+        by_class(results),
+        table([("min_confidence", "coverage", "accuracy"), *thresholds]),
+        table(
+            [("target", "share"), *((name, percent(s)) for name, s in results["targets"].items())]
+        ),
+    ]
+    if results["latency"]:
+        parts.append(
+            "latency of the model's decisions: p50 {p50_ms:.2f} ms, p99 {p99_ms:.2f} ms".format(
+                **results["latency"]
+            )
+        )
+    return "\n\n".join(parts)

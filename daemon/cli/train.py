@@ -1,0 +1,179 @@
+"""`turnout train`."""
+
+import argparse
+import os
+import shlex
+import subprocess
+import sys
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+from ...router.gate import UNKNOWN, excerpt
+from ...router.opening import read_opening, read_text
+from ...router.policy_file import suggest
+from ...router.wire import Json, Lesson, confidence, decode, encode
+from ...router.wrappers import Wrappers
+from .. import hub
+from ..errors import SetupError
+from ..hardware import usable_cores
+from ..labelled.examples import Example, read_examples
+from ..labelled.folders import drafted, starter_policy
+from ..labelled.scores import Prediction, summarise, threshold_for
+from ..labelled.terminal import Progress, by_class, headline, percent, snippet
+from ..logs import log
+from ..models import DEFAULT_ENCODER
+from ..policies import STARTER
+from ..settings import Settings
+from ..tether import tethered
+from .options import Parser, ranged
+
+LEAST_EXAMPLES = 4
+MOST_CLASSES = 255
+SUSPECTS = 10
+
+
+def configure(parser: Parser) -> None:
+    parser.add_argument(
+        "file", metavar="FILE", help="labelled requests: JSON lines, JSON, CSV or TSV"
+    )
+    parser.add_argument("--out", metavar="DIR", required=True, help="the folder to write")
+    parser.add_argument(
+        "--target-precision",
+        type=ranged(float, 0, 1),
+        default=0.9,
+        metavar="SHARE",
+        help="how often a route at or above min_confidence should be right (default: 0.9)",
+    )
+    parser.add_argument("--threads", metavar="N", help="default: the usable cores")
+    parser.add_argument("--json", action="store_true", help="print the held-out scores as JSON")
+
+
+def run(args: argparse.Namespace) -> int:
+    threads = Settings.load(threads=args.threads).threads or usable_cores()
+    examples = _distinct_openings(read_examples(args.file), args.file)
+    classes = _classes(examples, args.file)
+    with drafted(Path(args.out), classes) as draft:
+        texts, labels = (
+            [str(e.subject) for e in examples],
+            [classes.index(e.label) for e in examples],
+        )
+        encoder = str(hub.fetch(DEFAULT_ENCODER))
+        result = _train(
+            Lesson(texts, labels, classes, DEFAULT_ENCODER, encoder, threads, str(draft))
+        )
+        predictions = [
+            Prediction(example.label, classes[p.index(max(p))], max(p), confidence(p))
+            for example, p in zip(examples, result.pop("held_out"), strict=True)
+        ]
+        threshold = threshold_for(predictions, args.target_precision)
+        (draft / STARTER).write_text(starter_policy(classes, threshold or 0.0), "utf-8")
+
+    scores = summarise(predictions) | result | {"min_confidence": threshold}
+    if args.json:
+        sys.stdout.buffer.write(encode(scores))
+        return 0
+    encoder = "the adapted encoder" if result["adapted"] else "the encoder"
+    print(f"held-out accuracy {headline(scores)}")
+    print(f"from layer {result['layers']} of {encoder}, regularisation {result['strength']}\n")
+    print(by_class(scores), _suspects(examples, predictions), sep="\n\n", end="\n\n")
+    print(_advice(predictions, threshold, args.target_precision))
+    folder = shlex.quote(os.path.join(".", args.out))
+    print(f"Wrote {args.out}. Serve it with: turnout daemon --model {folder}")
+    return 0
+
+
+def _distinct_openings(examples: Sequence[Example], path: str) -> list[Example]:
+    """Each example as the text that the router would read. A repeat would flatter the scores."""
+    wrappers, distinct = Wrappers(), {}
+    for example in examples:
+        subject = example.subject
+        opening = (
+            read_text(subject, wrappers)
+            if isinstance(subject, str)
+            else read_opening(subject, wrappers)
+        )
+        if opening.text is None:
+            raise SetupError(f"{path}: {example.place}: there is no user text to learn from")
+        text = excerpt(opening.text)
+        distinct[text, example.label] = example._replace(subject=text)
+    if repeats := len(examples) - len(distinct):
+        log.info("%s: %d repeated examples count once", path, repeats)
+    return [distinct[key] for key in sorted(distinct)]  # so that the rows' order changes nothing
+
+
+def _classes(examples: Sequence[Example], path: str) -> list[str]:
+    counts = Counter(example.label for example in examples)
+    if len(counts) == 1:
+        raise SetupError(
+            f'{path}: every example is "{examples[0].label}"; it takes at least two classes'
+        )
+    if len(counts) > MOST_CLASSES:
+        raise SetupError(
+            f"{path}: {len(counts)} classes are over the limit of {MOST_CLASSES}; "
+            "are the columns swapped?"
+        )
+    ample = [label for label, count in counts.items() if count >= LEAST_EXAMPLES]
+    for example in examples:
+        at, count = f"{path}: {example.place}", counts[example.label]
+        if example.label == UNKNOWN:
+            raise SetupError(f'{at}: "{UNKNOWN}" marks a fallback; call this class "other"')
+        if count < LEAST_EXAMPLES:
+            hint = suggest(example.label, ample)
+            raise SetupError(
+                f'{at}: too few examples of class "{example.label}": it has {count}, and needs '
+                f"{LEAST_EXAMPLES} (20 or more work well)"
+                + (f"; {hint}" if hint.endswith("?") else "")
+            )
+    return sorted(counts)
+
+
+def _train(lesson: Lesson) -> Json:
+    command = tethered([sys.executable, "-P", "-m", "turnout.scorers.train"])
+    # BLAS rounds differently on different numbers of threads.
+    env = os.environ | {"OPENBLAS_NUM_THREADS": "1", "TOKENIZERS_PARALLELISM": "false"}
+    progress, message = Progress(), {}
+    pipe = subprocess.PIPE
+    with subprocess.Popen(
+        command, stdin=pipe, stdout=pipe, env=env, start_new_session=True
+    ) as trainer:
+        assert trainer.stdin and trainer.stdout
+        try:
+            with trainer.stdin:
+                trainer.stdin.write(encode(lesson))
+            for line in trainer.stdout:
+                if "stage" in (message := decode(line)):
+                    progress(message["stage"], message["done"], message["total"])
+        finally:
+            progress.close()
+            trainer.kill()
+    if "held_out" not in message:
+        raise SetupError(
+            f"training failed: {message.get('error') or 'the trainer was killed; is memory short?'}"
+        )
+    return message
+
+
+def _suspects(examples: Sequence[Example], predictions: Sequence[Prediction]) -> str:
+    pairs = zip(examples, predictions, strict=True)
+    wrong = [
+        (p.probability or 0, e, p) for e, p in pairs if not p.right and (p.probability or 0) > 0.6
+    ]
+    lines = [
+        f"  {e.place}: labelled {p.label}, reads as {p.predicted} ({share:.2f}): "
+        f"{snippet(str(e.subject))}"
+        for share, e, p in sorted(wrong, key=lambda row: -row[0])[:SUSPECTS]
+    ]
+    return (
+        "\n".join(["These look mislabelled:", *lines]) if lines else "No example looks mislabelled."
+    )
+
+
+def _advice(predictions: Sequence[Prediction], threshold: float | None, precision: float) -> str:
+    if threshold is None:
+        return f"No min_confidence reaches {percent(precision)} precision. Add more examples."
+    coverage = sum(p.confidence >= threshold for p in predictions) / len(predictions)
+    return (
+        f"min_confidence {threshold} gives {percent(precision)} precision or more, "
+        f"on {percent(coverage)} of requests."
+    )

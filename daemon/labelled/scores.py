@@ -1,0 +1,89 @@
+"""How right a set of predictions is, and how well it knows when it is wrong."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ...router.wire import Json
+
+BINS = 10
+THRESHOLDS = (0.0, 0.1, 0.16, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
+LEAST_KEPT = 5
+
+
+class Prediction(NamedTuple):
+    label: str
+    predicted: str
+    probability: float | None
+    """Of the predicted class, if a model gave it."""
+    confidence: float
+
+    @property
+    def right(self) -> bool:
+        return self.label == self.predicted
+
+
+def accuracy(predictions: Sequence[Prediction]) -> float | None:
+    return round(sum(p.right for p in predictions) / len(predictions), 4) if predictions else None
+
+
+def wilson(right: int, total: int, z: float = 1.96) -> tuple[float, float]:
+    """The 95% interval for a share."""
+    centre = (right + z * z / 2) / (total + z * z)
+    margin = z * math.sqrt(right * (total - right) / total + z * z / 4) / (total + z * z)
+    return round(max(0.0, centre - margin), 4), round(min(1.0, centre + margin), 4)
+
+
+def threshold_for(predictions: Sequence[Prediction], precision: float) -> float | None:
+    """The lowest confidence, in hundredths, from which predictions are that often right."""
+    for step in range(100):
+        kept = [p.right for p in predictions if p.confidence >= step / 100]
+        if len(kept) >= LEAST_KEPT and sum(kept) >= precision * len(kept):
+            return step / 100
+    return None
+
+
+def summarise(predictions: Sequence[Prediction]) -> Json:
+    pairs = Counter((p.label, p.predicted) for p in predictions)
+    labels = sorted({p.label for p in predictions})
+    columns = labels + sorted({p.predicted for p in predictions} - set(labels))
+    confusion = {label: {c: pairs[label, c] for c in columns} for label in labels}
+
+    bins: list[list[Prediction]] = [[] for _ in range(BINS)]
+    for p in predictions:
+        if p.probability is not None:
+            bins[min(BINS - 1, int(p.probability * BINS))].append(p)
+    reliability = [
+        (len(b), sum(p.probability or 0 for p in b) / len(b), accuracy(b) or 0) for b in bins if b
+    ]
+    scored = sum(count for count, _, _ in reliability)
+    gap = sum(count * abs(said - was) for count, said, was in reliability)
+
+    kept = {t: [p for p in predictions if p.confidence >= t] for t in THRESHOLDS}
+    return {
+        "accuracy": accuracy(predictions),
+        "interval": wilson(sum(p.right for p in predictions), len(predictions)),
+        "examples": len(predictions),
+        "classes": {
+            label: {
+                "examples": sum(row.values()),
+                "accuracy": round(row[label] / sum(row.values()), 4),
+            }
+            for label, row in confusion.items()
+        },
+        "confusion": confusion,
+        "calibration_error": round(gap / scored, 4) if scored else None,
+        "reliability": [
+            {"examples": count, "probability": round(said, 4), "accuracy": was}
+            for count, said, was in reliability
+        ],
+        "thresholds": [
+            {
+                "min_confidence": t,
+                "coverage": round(len(k) / len(predictions), 4),
+                "accuracy": accuracy(k),
+            }
+            for t, k in kept.items()
+        ],
+    }

@@ -1,0 +1,88 @@
+"""A graph's weights, moved to the GPU once, in the form that a precision calls for."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .. import ops
+from ..ops import Tensor
+from ..weights import BF16, Floats, Matrix, Norm, Stored, widen
+from .device import NULL, Device, Format, Memory, Pointer
+
+FORMS = {"fp32": Format.F32, "fp32-split": Format.SPLIT, "fp16": Format.F16, "bf16": Format.BF16}
+STORED = {np.dtype(np.float32): Format.F32, np.dtype(np.float16): Format.F16, BF16: Format.BF16}
+
+
+class Resident(NamedTuple):
+    """What one op has on the device."""
+
+    values: Pointer = NULL
+    """A table, a matrix, or position keys."""
+    extra: Pointer = NULL
+    """A bias, or position queries."""
+    format: Format = Format.F32
+    norm: tuple[Pointer, Pointer, float] = (NULL, NULL, 0.0)
+
+
+class Store:
+    """Keeps device memory alive for as long as it is."""
+
+    def __init__(self, device: Device) -> None:
+        self._device = device
+        self._memory: list[Memory] = []
+
+    def empty(self, size: int) -> Pointer:
+        self._memory.append(self._device.allocate(max(size, 4)))
+        return Pointer(self._memory[-1].ptr)
+
+    def put(self, values: NDArray[Any] | None) -> Pointer:
+        if values is None:
+            return NULL
+        values = np.ascontiguousarray(values)
+        self._device.upload(address := self.empty(values.nbytes), values)
+        self._device.wait()
+        return address
+
+    def settle(self, op: Tensor, form: Format) -> Resident:
+        match op:
+            case ops.Embed():
+                return Resident(self.put(op.table), format=STORED[op.table.dtype])
+            case ops.Normalise():
+                return Resident(norm=self._norm(op.norm))
+            case ops.Linear():
+                weight, form = _converted(op.matrix, form)
+                return Resident(
+                    self.put(weight), self.put(op.matrix.bias), form, self._norm(op.norm)
+                )
+            case ops.Attention() if op.relative:
+                queries = op.relative.queries * np.float32(op.scale)
+                return Resident(self.put(op.relative.keys.T), self.put(queries.T))
+        return Resident()
+
+    def _norm(self, norm: Norm | None) -> tuple[Pointer, Pointer, float]:
+        return (
+            (self.put(norm.gain), self.put(norm.shift), float(norm.eps))
+            if norm
+            else (NULL, NULL, 0.0)
+        )
+
+
+def to_bfloat(values: Floats) -> Stored:
+    """Rounds to nearest, ties to even."""
+    bits = values.view(np.uint32)
+    return ((bits + (0x7FFF + (bits >> 16 & 1))) >> 16).astype(BF16)
+
+
+def _converted(matrix: Matrix, form: Format) -> tuple[Stored, Format]:
+    stored = matrix.read()
+    if form is Format.F32 or matrix.exact:
+        return widen(stored), Format.F32
+    if form is Format.BF16:
+        return to_bfloat(widen(stored)), form
+    if stored.dtype == np.float16:
+        return stored, form
+    values = widen(stored)
+    if form is Format.SPLIT or np.abs(values).max() > 65504:  # FP16 would not hold these weights
+        return values, Format.F32
+    return values.astype(np.float16), form

@@ -1,0 +1,151 @@
+"""Every native path against numpy, and numpy against plain formulas."""
+
+import math
+import time
+
+import numpy as np
+import pytest
+
+from turnout.kernels import _native, ops, reference
+from turnout.kernels.cuda.resident import to_bfloat
+from turnout.kernels.cuda.selfcheck import BATCHES, every_op, relative_error
+from turnout.kernels.native import Native
+from turnout.kernels.ops import Activation, Graph, Tokens
+from turnout.kernels.reference import Reference
+from turnout.kernels.weights import Matrix, Norm, Relative
+
+PATHS = _native.paths(False)
+FORMS = [(path, "fp32") for path in PATHS] + [(path, "int8") for path in _native.paths(True)]
+STORE = [lambda x: x, lambda x: x.astype(np.float16), to_bfloat]
+
+
+def normal(rng, *shape):
+    return rng.standard_normal(shape, np.float32)
+
+
+def sequences(rng, lengths, rows=50):
+    return [Tokens(rng.integers(rows, size=n).tolist(), (n - 1, 0)) for n in lengths]
+
+
+def assert_agree(y, batch, path, precision="fp32", tolerance=1e-5):
+    graph = Graph({"y": y})
+    found = Native(path, 3, precision).compile(graph)(batch)["y"]
+    expected = Reference(precision).compile(graph)(batch)["y"]
+    assert found.shape == expected.shape
+    assert np.abs(found - expected).max() <= tolerance * np.abs(expected).max()
+
+
+@pytest.mark.parametrize(("path", "precision"), FORMS)
+def test_linear_at_awkward_sizes(path, precision):
+    rng = np.random.default_rng(0)
+    for case, rows in enumerate([*range(1, 31), 97, 211] * 3):
+        inputs, width = rng.choice([3, 17, 64, 65, 300, 1030]), rng.choice([1, 15, 33, 96])
+        gated, store = bool(rng.integers(2)), STORE[case // 32]
+        outputs = width * (1 + gated)
+        matrix = Matrix.of(store(normal(rng, outputs, inputs) / inputs**0.5), normal(rng, outputs))
+        # A norm's last bit could move a value to another int8 step; without one, both round alike.
+        normed = case % 2 and precision == "fp32"
+        y = ops.linear(
+            ops.embed(store(normal(rng, 50, inputs))),
+            matrix,
+            norm=Norm(normal(rng, inputs), normal(rng, inputs), 1e-5) if normed else None,
+            activation=Activation(case % 4),
+            gated=gated,
+            add=ops.embed(normal(rng, 50, width)) if case % 3 else None,
+        )
+        assert_agree(
+            y, sequences(rng, [rows]), path, precision, 1e-5 if precision == "fp32" else 2e-3
+        )
+
+
+@pytest.mark.parametrize("path", PATHS)
+@pytest.mark.parametrize("head_width", [6, 24, 32, 64, 80])
+def test_attention_at_awkward_sizes(path, head_width):
+    rng = np.random.default_rng(head_width)
+    qkv = ops.embed(normal(rng, 50, 9 * head_width) * 2)
+    positions = [normal(rng, 21, 3 * head_width) for _ in "kq"]
+    relative = Relative(*positions, lambda distance: np.clip(distance // 3 + 10, 0, 20))
+    batch = sequences(rng, [1, 7, 300, 33, 2, 65])
+    assert_agree(ops.attention(qkv, 3), batch, path)
+    assert_agree(ops.relative_attention(qkv, 3, relative), batch, path)
+    for window in (0, 5, 64):
+        assert_agree(ops.attention(qkv, 3, rotary_base=1e4, window=window), batch, path)
+
+
+@pytest.mark.parametrize("path", PATHS)
+def test_row_ops_at_awkward_sizes(path):
+    rng = np.random.default_rng(1)
+    for width in (2, 15, 16, 37, 384):
+        x = ops.embed(normal(rng, 1, width), by_kind=True, add=ops.embed(normal(rng, 50, width)))
+        norm = Norm(normal(rng, width), normal(rng, width), 1e-2)
+        for y in (ops.normalise(x, norm), ops.gather(x), ops.pool(x)):
+            assert_agree(y, sequences(rng, [1, 9, 70] * 4), path)
+
+
+@pytest.mark.parametrize("path", PATHS)
+def test_every_finite_half_widens_exactly(path):
+    halves = np.arange(1 << 16, dtype=np.uint16).view(np.float16)
+    table = halves[np.isfinite(halves)].reshape(-1, 31)
+    program = Native(path, 1).compile(Graph({"y": ops.embed(table)}))
+    assert np.array_equal(program([Tokens(range(len(table)))])["y"], table.astype(np.float32))
+
+
+@pytest.mark.parametrize(("path", "precision"), [*FORMS, ("numpy", "fp32")])
+def test_an_answer_depends_on_neither_its_batch_nor_the_threads(path, precision):
+    def program(threads):
+        return (Reference() if path == "numpy" else Native(path, threads, precision)).compile(
+            every_op()
+        )
+
+    mine = BATCHES[0][0]
+    alone = program(1)([mine])
+    crowded = program(4)([*BATCHES[1] * 9, mine])
+    for name, rows in alone.items():
+        assert np.array_equal(rows, crowded[name][-len(rows) :]), name
+
+
+@pytest.mark.parametrize("path", _native.paths(True))
+def test_int8_survives_outliers_and_the_extremes_of_its_range(path):
+    rng = np.random.default_rng(2)
+    x, weight = normal(rng, 50, 1024), normal(rng, 64, 1024)
+    x[:, 7], weight[:, 7] = 60, 0
+    spikes = np.zeros((2, 1024), np.float32)  # these rotate to all 127 and all -127
+    spikes[:, ::64] = [[1], [-1]]
+    for table, matrix, tolerance in ((x, weight, 0.03), (spikes, spikes, 1e-6)):
+        graph = Graph({"y": ops.linear(ops.embed(table), Matrix.of(matrix))})
+        found = Native(path, 2, "int8").compile(graph)([Tokens(range(len(table)))])["y"]
+        assert relative_error(found, table @ matrix.T) < tolerance
+
+
+@pytest.mark.parametrize(("path", "precision"), FORMS)
+def test_a_nan_reaches_the_output(path, precision):
+    table = np.ones((2, 70), np.float32)
+    table[1, 3] = np.nan
+    graph = Graph(
+        {"y": ops.linear(ops.embed(table), Matrix.of(table[:1]), activation=Activation.GELU)}
+    )
+    found = Native(path, 1, precision).compile(graph)([Tokens([0, 1])])["y"]
+    assert np.isnan(found[:, 0]).tolist() == [False, True]
+
+
+def test_the_reference_gelu_is_the_erf_form():
+    x = np.linspace(-9, 9, 2001, dtype=np.float32)
+    exact = [0.5 * v * (1 + math.erf(v / math.sqrt(2))) for v in x.tolist()]
+    assert np.abs(reference.gelu(x) - exact).max() < 1e-6
+
+
+@pytest.mark.parametrize(
+    "bad", [Tokens([50]), Tokens([-1]), Tokens([]), Tokens([1], (1,)), Tokens([1], kind=2)]
+)
+def test_an_index_out_of_range_never_reaches_c(bad):
+    with pytest.raises(ValueError, match="sequence"):
+        Native(PATHS[0], 1).compile(every_op())([bad])
+
+
+def test_the_pool_sleeps_when_idle():
+    program = Native(PATHS[0], 4).compile(every_op())
+    program(BATCHES[0])
+    time.sleep(0.5)
+    before = time.process_time()
+    time.sleep(0.5)
+    assert time.process_time() - before < 0.1

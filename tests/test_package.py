@@ -1,0 +1,91 @@
+"""The layering of imports, and installing with and without a compiler."""
+
+import ast
+import os
+import shutil
+import subprocess
+import sys
+from importlib.util import resolve_name
+from pathlib import Path
+
+import pytest
+from harness import ROOT, Daemon, turnout
+
+MAY_IMPORT = {
+    "config": ("config",),
+    "router": ("router", "config"),
+    "kernels": ("kernels",),
+    "scorers": ("scorers", "kernels", "router.wire", "config"),
+    "daemon": ("daemon", "router", "config"),
+}
+IMPURE = {"asyncio", "io", "logging", "numpy", "os", "pathlib", "random", "sys", "time"}
+
+
+def imports(path):
+    package = ".".join(("turnout", *path.relative_to(ROOT).parent.parts))
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield resolve_name("." * node.level + (node.module or ""), package)
+
+
+@pytest.mark.parametrize("layer", MAY_IMPORT)
+def test_imports_run_one_way(layer):
+    found = {name for path in (ROOT / layer).rglob("*.py") for name in imports(path)}
+    own = {name.removeprefix("turnout.") for name in found if name.startswith("turnout")}
+    assert found and not {name for name in own if not name.startswith(MAY_IMPORT[layer])}
+    assert layer != "router" or not found & IMPURE
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_the_supervisor_loads_no_numerical_library(encoder):
+    with Daemon() as daemon:
+        daemon.route("hello")
+        pids = daemon.process.pid, daemon.ready["scorers"][0]["pid"]
+        supervisor, scorer = (Path(f"/proc/{pid}/maps").read_text() for pid in pids)
+    assert "/numpy/" in scorer and not any(
+        f"/{name}/" in supervisor for name in ("numpy", "tokenizers", "cupy")
+    )
+
+
+@pytest.mark.parametrize("compiler", [True, False], ids=["git URL", "wheel with no compiler"])
+def test_an_installed_copy_routes(encoder, tmp_path, compiler):
+    source, site = tmp_path / "source", tmp_path / "site"
+    shutil.copytree(
+        ROOT,
+        source,
+        ignore=shutil.ignore_patterns(".*", "build", "tests", "scripts", "*.so", "*.egg-info"),
+    )
+
+    def run(*command, **env):
+        subprocess.run(
+            list(map(str, command)),
+            check=True,
+            cwd=source,
+            env=os.environ | env,
+            capture_output=True,
+        )
+
+    pip = sys.executable, "-P", "-m", "pip"
+    if compiler:
+        for words in ("init", "add .", "-c user.name=t -c user.email=t@example.org commit -m t"):
+            run("git", *words.split())
+        origin = f"git+file://{source}"
+    else:
+        run(*pip, "wheel", "--no-deps", "--wheel-dir", tmp_path, ".", CC="/no/such/cc")
+        (origin,) = tmp_path.glob("*.whl")
+    run(*pip, "install", "--no-deps", "--target", site, origin)
+
+    # A fresh environment, so that the checkout's editable install cannot lend it a file.
+    run(sys.executable, "-m", "venv", "--without-pip", tmp_path / "env")
+    libraries = Path(pytest.__file__).parents[1]
+    env = {"PYTHONPATH": f"{site}:{libraries}"}
+    options = {"env": env, "cwd": tmp_path, "python": tmp_path / "env/bin/python"}
+    report = turnout("doctor", **options).stdout
+    assert str(site) in report and ("numpy, which is several times slower" in report) != compiler
+    assert turnout(
+        "route", "--classify", "Write a Go function to sort.", **options
+    ).stdout.startswith("code")
+    assert len(list(site.glob("turnout/kernels/cuda/*.cu"))) == 2
+    assert (site / "turnout/config/intents.safetensors").exists()

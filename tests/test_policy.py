@@ -1,0 +1,184 @@
+"""Compiling policies, and choosing with them."""
+
+import json
+import random
+
+import pytest
+
+from turnout.router.gate import decide_early
+from turnout.router.needs import Needs
+from turnout.router.opening import Opening
+from turnout.router.policy_file import PolicyError, compile_policy
+from turnout.router.wire import RequestError
+
+CLASSES = ["code", "prose", "short"]
+FULL = {
+    "min_confidence": 0.2,
+    "default": "general",
+    "classes": {
+        "code": {"device": ["coder", "général"]},
+        "short": {"device": "small", "min_confidence": 0.5},
+        "long_doc": {"device": "small", "only": True},
+    },
+    "rules": [{"when": {"prefix": "### Task:", "max_tokens_at_most": 9}, "class": "short"}],
+    "wrappers": {"drop": ["memory"]},
+    "targets": {"small": {"context": 100, "images": False, "tools": False, "command": "a b"}},
+}
+
+
+def compiled(warnings=None, **fields):
+    return compile_policy(json.dumps({"classes": {}} | fields).encode(), CLASSES, warnings)
+
+
+def test_any_1bit_policy_gives_1bits_answer():
+    rng, devices = random.Random(0), ["npu", "hrx", "cpu", "rocm"]
+    for _ in range(1000):
+        fields = {
+            "classes": {
+                c: {"device": rng.choice(devices), "why": ""}
+                for c in rng.sample([*CLASSES, "long_doc"], 2)
+            }
+        }
+        fields |= rng.choice([{}, {"default": rng.choice(devices)}])
+        fields |= rng.choice([{}, {"min_confidence": 0.16}, {"min_confidence": 2, "extra": [1]}])
+        label, confidence = rng.choice(CLASSES), rng.choice([0, 0.1599, 0.16, 1])
+        candidates = rng.sample(devices, rng.randrange(1, 4))
+
+        row = (
+            fields["classes"].get(label, {})
+            if confidence >= fields.get("min_confidence", 0)
+            else {}
+        )
+        order = [row.get("device"), fields.get("default", "hrx"), *candidates]
+        expected = next(device for device in order if device in candidates)
+        assert compiled(**fields).choose(label, confidence, candidates, Needs()) == expected
+
+
+def test_rows_thresholds_fit_and_only():
+    policy = compiled(**FULL)
+
+    def choose(label, confidence=1, down=(), **needs):
+        return policy.choose(label, confidence, list(policy.targets), Needs(**needs), down=down)
+
+    assert [choose("code", 0.2), choose("code", 0.19), choose("code", down=["coder"])] == [
+        "coder",
+        "general",
+        "général",
+    ]
+    assert [choose("short", 0.5, tokens=100), choose("short", 0.4)] == ["small", "general"]
+    assert {
+        choose("short", tokens=101),
+        choose("short", images=True),
+        choose("short", tools=True),
+    } == {"general"}
+    assert choose("long_doc", 0) == "small"
+    with pytest.raises(RequestError, match=r"only to its row \(small: its context of 100 .* 101"):
+        choose("long_doc", tokens=101)
+    with pytest.raises(
+        RequestError, match="general: it is not a candidate; small: it takes no images"
+    ):
+        policy.choose("prose", 1, ["small"], Needs(images=True))
+
+
+@pytest.mark.parametrize(
+    ("when", "hit", "miss"),
+    [
+        ({"prefix": ["Stop", "Go"]}, {}, None),
+        ({"contains": "n now", "model": "mini"}, {"model": "mini"}, {"model": ["mini"]}),
+        ({"has_field": "suffix"}, {"suffix": "x"}, {"suffix": None}),
+        ({"max_tokens_at_most": 8}, {"max_output_tokens": 8}, {"max_tokens": 9}),
+        (
+            {"max_tokens_at_most": 8},
+            {"options": {"num_predict": 1}},
+            {"options": {"num_predict": -1}},
+        ),
+    ],
+)
+def test_rules_come_before_the_gate_and_in_order(when, hit, miss):
+    rules = [{"when": when, "class": "short"}, {"when": when, "class": "code"}]
+    policy = compiled(rules=rules, gate_chars=3)
+    assert decide_early(policy, Opening("Go on now"), hit).label == "short"
+    assert (
+        decide_early(policy, Opening("Other" if miss is None else "Go on now"), miss or {}).source
+        == "gate"
+    )
+
+
+def test_the_gate_counts_code_points_and_can_be_off():
+    assert decide_early(compiled(), Opening("😀" * 1023), {}) is None
+    assert decide_early(compiled(), Opening("a" * 1000, attached_chars=24), {}).label == "long_doc"
+    assert (
+        decide_early(compiled(gate_chars=None), Opening("a" * 9999, attached_unsized=True), {})
+        is None
+    )
+
+
+def test_users_add_wrapper_tags():
+    wrappers = compiled(wrappers={"drop": ["<memory>"], "unwrap": "q"}).wrappers
+    assert wrappers.remove("<memory>x</memory><q>Go</q>") == ("Go", {"memory": 18})
+
+
+@pytest.mark.parametrize(
+    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32", "cp1252"]
+)
+def test_a_policy_opens_however_it_was_saved(encoding):
+    text = json.dumps(FULL, indent=2, ensure_ascii=False).replace("\n", "\r\n")
+    assert compile_policy(text.encode(encoding), CLASSES).rows == compiled(**FULL).rows
+
+
+def test_a_misspelt_key_warns_with_the_nearest():
+    warnings = []
+    compiled(
+        warnings,
+        min_confidense=1,
+        note="x",
+        classes={"code": {"device": "smal", "onyl": 1}},
+        targets={"small": {}},
+    )
+    assert [w.rpartition("did you mean ")[2] for w in warnings] == [
+        '"min_confidence"?',
+        '"only"?',
+        '"small"?',
+    ]
+
+
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [
+        ({"classes": {"cod": {"device": "a"}}}, 'unknown class "cod"; did you mean "code"'),
+        ({"classes": {"code": {"devise": "a"}}}, '"device" is required; found "devise"'),
+        ({"classes": {"code": {"device": "a\r\nb"}}}, "printable"),
+        ({"rules": [{"when": {"prefx": "a"}, "class": "code"}]}, 'did you mean "prefix"'),
+        ({"rules": [{"when": {"prefix": "a"}, "class": "Short"}]}, 'did you mean "short"'),
+        ({"min_confidence": float("nan")}, "min_confidence: expected a number"),
+        ({"targets": {"a": {"url": "localhost:1"}}}, "targets.a.url"),
+        ({"question": {"criteria": ["x", "y"]}}, "classes are fixed"),
+        ({"version": 2}, "newer"),
+    ],
+)
+def test_a_bad_policy_says_where(fields, message):
+    with pytest.raises(PolicyError, match=message):
+        compiled(**fields)
+
+
+def test_any_value_anywhere_compiles_or_is_a_policy_error():
+    def variants(value):
+        yield from (None, True, -1, 10**400, 0.5, "", "'", "\ud800", [], [[]], {}, {"": {}})
+        for key in (
+            value
+            if isinstance(value, dict)
+            else range(len(value))
+            if isinstance(value, list)
+            else ()
+        ):
+            for other in variants(value[key]):
+                (changed := value.copy())[key] = other
+                yield changed
+
+    outcomes = set()
+    for fields in variants(FULL):
+        try:
+            outcomes.add(bool(compile_policy(json.dumps(fields).encode(), CLASSES).targets))
+        except PolicyError:
+            outcomes.add("refused")
+    assert outcomes == {True, "refused"}

@@ -1,0 +1,77 @@
+"""Properties of framing, decoding and the cache, on seeded random input."""
+
+import json
+import random
+
+import pytest
+
+from turnout.router.cache import Cache
+from turnout.router.wire import Lines, RequestError, confidence, decode, encode, well_formed
+
+
+def test_lines_do_not_depend_on_how_the_stream_is_cut():
+    rng = random.Random(0)
+    for _ in range(500):
+        data = bytes(rng.choices(b"ab\r\0\x85\n", k=rng.randrange(80)))
+        cuts = sorted(rng.choices(range(len(data) + 1), k=5))
+        lines = Lines(limit=8)
+        found = [
+            line
+            for a, b in zip([0, *cuts], [*cuts, None], strict=True)
+            for line in lines.feed(data[a:b])
+        ]
+        expected = data.removesuffix(b"\n").split(b"\n") if data else []
+        assert found + lines.close() == [line if len(line) <= 8 else None for line in expected]
+
+
+def test_lone_surrogates_are_replaced_and_nothing_else_changes():
+    rng = random.Random(1)
+    pieces = ["\\ud83d", "\\uDE00", "\\udbff", "\\\\", "ud83d", "\\u0041", "x", "é", "\\n", '\\"']
+    for _ in range(5000):
+        line = '"' + "".join(rng.choices(pieces, k=rng.randrange(8))) + '"'
+        assert decode(line.encode()) == well_formed(json.loads(line)), line
+
+
+def test_any_bytes_give_a_value_or_a_request_error():
+    rng, outcomes = random.Random(2), set()
+    for _ in range(5000):
+        line = bytearray(b'{"state": "text", "id": [1.5e30, null, 12]}')
+        for _ in range(rng.randrange(1, 4)):
+            line[rng.randrange(len(line))] = rng.choice(b'\0\xff\xc3"\\{[9e,')
+        try:
+            outcomes.add(encode(decode(bytes(line))).count(b"\n"))
+        except RequestError as error:
+            outcomes.add(error.code)
+    assert outcomes == {1, "bad_json"}
+
+
+def test_nesting_stops_at_the_limit_and_brackets_in_text_do_not_count():
+    assert decode(b"[" * 128 + b'"' + b"[" * 500 + b'"' + b"]" * 128)
+    for depth in (129, 100_000):
+        with pytest.raises(RequestError, match="limit of 128"):
+            decode(b"[" * depth + b"]" * depth)
+
+
+def test_a_reply_is_one_line_for_any_reader():
+    text = "a\u2028b\u2029c\x85d\r\n\x0b"
+    assert len(encode(text).decode().splitlines()) == 1 and decode(encode(text)) == text
+
+
+def test_confidence_is_normalised_entropy():
+    assert [round(confidence(p), 4) for p in ([0.6, 0.3, 0.1], [0.5, 0.5], [1, 0], [1])] == [
+        0.1827,
+        0,
+        1,
+        1,
+    ]
+
+
+def test_the_cache_keeps_exactly_the_most_recently_used():
+    rng, cache, recent = random.Random(3), Cache(5), []
+    for _ in range(2000):
+        key = bytes([rng.randrange(12)])
+        assert cache.get(key) == (key if key in recent else None)
+        if key not in recent:
+            cache.put(key, key)
+        recent = [*(k for k in recent if k != key), key][-5:]
+    assert len(cache) == 5
