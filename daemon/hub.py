@@ -5,19 +5,21 @@ network and does not pay to import the Hub's client.
 """
 
 import hashlib
-import logging
 import os
 import re
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from types import ModuleType
+from typing import Any
 
 import msgspec
 
 from ..config import FOLDER
 from .errors import SetupError
+from .logs import log
 
-log = logging.getLogger("turnout")
+PASSING_TROUBLE = (429, 500, 502, 503, 504)
 
 
 class Pin(msgspec.Struct, frozen=True):
@@ -85,8 +87,7 @@ def fetch(name: str) -> Path:
         missing = [file for file in receipt.hashes if not (folder / file).exists()]
         if missing:
             log.info("downloading %s from %s to %s", name, pin.repo, pin.home)
-        for file in missing:
-            _download(pin, receipt.revision, file)
+            _download(pin, receipt.revision, missing)
     except Exception as error:  # the client's errors differ by version and by HTTP library
         cause = (str(error).strip() or type(error).__name__).splitlines()[0]
         raise SetupError(
@@ -161,12 +162,26 @@ def _remote(pin: Pin, file: str) -> str:
     return (Path(pin.folder) / file).as_posix()
 
 
-def _ask_hub(pin: Pin) -> Receipt:
-    from huggingface_hub import get_hf_file_metadata, hf_hub_url
+def _client() -> ModuleType:
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+    os.environ.setdefault("TQDM_POSITION", "-1")  # the client's switch for a bar with no terminal
+    import huggingface_hub.constants
+    import huggingface_hub.errors
 
+    return huggingface_hub
+
+
+def _listing(pin: Pin, revision: str | None, file: str) -> Any:
+    client = _client()
+    url = client.hf_hub_url(pin.repo, _remote(pin, file), revision=revision)
+    return client.get_hf_file_metadata(url, timeout=client.constants.HF_HUB_ETAG_TIMEOUT)
+
+
+def _ask_hub(pin: Pin) -> Receipt:
     revision, hashes = pin.revision, {}
     for file, known in pin.files.items():
-        listed = get_hf_file_metadata(hf_hub_url(pin.repo, _remote(pin, file), revision=revision))
+        listed = _listing(pin, revision, file)
         revision = revision or listed.commit_hash
         hashes[file] = known or listed.etag or ""
     if not revision or not all(
@@ -176,9 +191,13 @@ def _ask_hub(pin: Pin) -> Receipt:
     return Receipt(revision, hashes)
 
 
-def _download(pin: Pin, revision: str, file: str) -> None:
-    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-    os.environ.setdefault("TQDM_POSITION", "-1")  # the client's switch for a bar with no terminal
-    from huggingface_hub import hf_hub_download
-
-    hf_hub_download(pin.repo, _remote(pin, file), revision=revision, cache_dir=hub_cache())
+def _download(pin: Pin, revision: str, files: list[str]) -> None:
+    try:  # with no network this fails at once, where the download would retry for half a minute
+        _listing(pin, revision, files[0])
+    except _client().errors.HfHubHTTPError as error:
+        if error.response.status_code not in PASSING_TROUBLE:
+            raise
+    for file in files:
+        _client().hf_hub_download(
+            pin.repo, _remote(pin, file), revision=revision, cache_dir=hub_cache()
+        )

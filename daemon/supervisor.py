@@ -127,11 +127,11 @@ class Supervisor:
         idle = [child for child in ready if not self._desks[child].tickets]
         if len(idle) > 1:
             idle.sort(key=lambda child: (child.spec.rank, self._desks[child].since))
-        for place, child in enumerate(idle):
+        for child in idle:
             if not self._queue:
                 return
             rank = child.spec.rank
-            peers = sum(other.spec.rank == rank for other in idle[place:])
+            peers = sum(other.spec.rank == rank for other in ready)  # busy ones will want theirs
             better = [other for other in ready if other.spec.rank < rank]
             if batch := self._take(child, better, -(-len(self._queue) // peers)):
                 desk = self._desks[child]

@@ -8,6 +8,7 @@ import threading
 import time
 from collections.abc import Iterable
 from contextlib import suppress
+from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -43,9 +44,17 @@ class Channel:
                     self.send([Report(alive=True)])
 
 
+def blas_threads(assignment: Assignment) -> int:
+    """One, unless numpy runs a large model: BLAS rounds differently on different thread counts."""
+    on_numpy = os.environ.get("TURNOUT_KERNELS") == "numpy" or not find_spec(
+        "turnout.kernels._native"
+    )
+    return assignment.threads if on_numpy and assignment.family != "classifier" else 1
+
+
 def boot(assignment: Assignment) -> tuple["Worker | None", Report]:
     os.environ["TOKENIZERS_PARALLELISM"] = "false"
-    os.environ["OPENBLAS_NUM_THREADS"] = str(assignment.threads)  # read as numpy is imported
+    os.environ["OPENBLAS_NUM_THREADS"] = str(blas_threads(assignment))  # read on import
     from .checkpoint import CheckpointError
     from .devices import open_backend
     from .errors import DeviceError

@@ -109,7 +109,9 @@ class Trainer:
         rough = self._extract(rows, source.adapted, [source.layers], "int8")[source]
         exact = head.held_out[rows]
         moved = exact + (rough - x[rows]) @ head.weight.T
-        right = [probabilities(z)[range(len(rows)), self._labels[rows]].mean() for z in (exact, moved)]
+        right = [
+            probabilities(z)[range(len(rows)), self._labels[rows]].mean() for z in (exact, moved)
+        ]
         return bool(right[1] >= right[0] - 0.005)
 
     def _save(self, source: Source, head: Head, int8: bool) -> None:

@@ -26,7 +26,12 @@ def server(tiny):
 
 
 def test_typesafes_client(server):
-    questions = {"team": TEAM, "urgency": URGENCY, "angry": ANGRY, "bare": {"type": "noul"}}
+    questions = {
+        "team": TEAM,
+        "urgency": URGENCY,
+        "angry": ANGRY,
+        "bare": {"type": "noul", "criteria": {"true": "late"}},
+    }
     with typesafe_sdk.TypeSafeClient(api_key="sesame", base_url=server.url) as client:
         reply = client.system_one(
             state={"ticket": TICKET * 15}, questions=questions

@@ -42,7 +42,9 @@ def test_linear_at_awkward_sizes(path, precision):
         inputs, width = rng.choice([3, 17, 64, 65, 300, 1030]), rng.choice([1, 15, 33, 96])
         gated, store = bool(rng.integers(2)), STORE[case // 32]
         outputs = width * (1 + gated)
-        matrix = Matrix.of(store(normal(rng, outputs, inputs) / inputs**0.5), normal(rng, outputs))
+        matrix = Matrix.of(
+            store(normal(rng, outputs, inputs) / math.sqrt(inputs)), normal(rng, outputs)
+        )
         # A norm's last bit could move a value to another int8 step; without one, both round alike.
         normed = case % 2 and precision == "fp32"
         y = ops.linear(

@@ -2,6 +2,7 @@
 
 import http.client
 import json
+import random
 import sys
 import threading
 import time
@@ -13,6 +14,8 @@ import psutil
 import pytest
 from fake_backend import Backend, free_port
 from harness import SUPPORT, Server, call, chat, eventually, fake, gone, refused
+
+from turnout.daemon.http.splice import with_field
 
 CHAT = "/v1/chat/completions"
 ROWS = {"code": {"device": ["coder", "small"]}, "short": {"device": "small"}}
@@ -199,3 +202,18 @@ def test_a_command_starts_once_on_first_use_holds_up_nobody_and_stops_with_the_s
 def test_a_missing_key_is_found_at_the_start(policy):
     flags = policy(targets={"a": {"url": "http://127.0.0.1:1", "api_key_env": "NO_SUCH_KEY"}})
     assert "NO_SUCH_KEY" in refused("serve", *fake(), *flags)
+
+
+def test_splicing_the_model_changes_nothing_else():
+    rng = random.Random(0)
+    values = ["model", {"model": "x"}, '"model": "}', "\ud83d", "é", 1.5, None, []]
+    for _ in range(500):
+        keys = rng.sample(["model", "a", "models", "é"], rng.randrange(5))
+        body = {key: rng.choice(values) for key in keys}
+        data = json.dumps(body, indent=rng.choice([None, 1])).encode()
+        spliced = with_field(data, "model", 'b"ig')
+        assert json.loads(spliced) == body | {"model": 'b"ig'}
+        assert with_field(spliced, "model", 'b"ig') == spliced
+    assert (
+        with_field(b'{ "a":"\xff", "model" : 1 }', "model", "m") == b'{ "a":"\xff", "model" : "m" }'
+    )

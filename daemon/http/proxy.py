@@ -6,7 +6,6 @@ from contextlib import suppress
 from functools import partial
 
 import aiohttp
-import msgspec
 from aiohttp import web
 
 from ...router.cache import Cache, digest
@@ -14,12 +13,13 @@ from ...router.gate import UNKNOWN, Decision
 from ...router.needs import Needs, read_needs
 from ...router.opening import Opening
 from ...router.policy import Policy
-from ...router.wire import Json, RequestError, decode, encode, invalid
+from ...router.wire import Json, RequestError, decode, invalid
 from ..logs import log
 from ..service import Service, awaited
 from .metrics import Metrics
 from .replies import ROUTE_HEADER, HttpError, route_line
 from .response_ids import IdFinder
+from .splice import with_field
 from .uploads import Uploads
 from .upstreams import Down, Upstreams, describe
 
@@ -132,7 +132,7 @@ class Proxy:
                     break
                 raise
             target = policy.targets[name]
-            payload = _with_model(raw, body, target.model) if target.model else raw
+            payload = with_field(raw, "model", target.model) if target.model else raw
             try:
                 return name, *await self._upstreams.post(
                     name, target, str(request.rel_url), payload, headers
@@ -183,12 +183,3 @@ class Proxy:
 def _without(headers: Mapping[str, str], names: frozenset[str]) -> dict[str, str]:
     named = {name.strip().lower() for name in headers.get("Connection", "").split(",")}
     return {k: v for k, v in headers.items() if k.lower() not in names and k.lower() not in named}
-
-
-def _with_model(raw: bytes, body: Json, model: str) -> bytes:
-    """The other fields keep their very bytes, unless the body needed repair to be read."""
-    try:
-        fields = msgspec.json.decode(raw, type=dict[str, msgspec.Raw])
-    except (ValueError, msgspec.MsgspecError):
-        return encode(body | {"model": model})
-    return msgspec.json.encode(fields | {"model": model})
