@@ -13,6 +13,7 @@ from ..router.questions import read_question
 from ..router.wire import Manifest, Question
 from . import hub
 from .errors import SetupError
+from .logs import log
 
 MANIFEST_VERSION = 1
 DEFAULT_ENCODER = "granite-embedding-97m"
@@ -113,6 +114,8 @@ def _in_folder(folder: Path, variant: str | None) -> Model | None:
     if family == "classifier":
         return _classifier(folder.name, folder)
     if family == "laya":
+        if variant not in (None, "english", folder.name):
+            log.warning("%s has no %s folder, so its own checkpoint is used", folder, variant)
         return Model(LAYA_VARIANTS.get(folder.name, "laya"), family, folder)
     return Model("gliner2.5-decide", family, folder) if family else None
 

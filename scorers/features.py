@@ -5,7 +5,7 @@ from pathlib import Path
 from ..kernels import ops
 from ..kernels.ops import Tensor
 from ..kernels.weights import Norm
-from .checkpoint import read_tokenizer
+from .checkpoint import CheckpointError, read_tokenizer
 from .modernbert import Config
 
 CHARS_PER_TOKEN_AT_MOST = 16
@@ -20,6 +20,8 @@ class Reader:
         self._tokenizer = read_tokenizer(
             encoder / "tokenizer.json", added_tokens=[], post_processor=None
         )
+        if config.cls_token_id is None or config.sep_token_id is None:
+            raise CheckpointError(f"{encoder}/config.json: cls_token_id or sep_token_id is missing")
         self._first, self._last = config.cls_token_id, config.sep_token_id
         self._half = (max_tokens - 2) // 2
 

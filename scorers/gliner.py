@@ -39,6 +39,7 @@ class Gliner:
             if self._tokenizer.token_to_id(marker) is None:
                 raise CheckpointError(f"{path}: it has no {marker} token")
         self._cached = lru_cache(maxsize=1 << 14)(self._tokenize)
+        next(split_words("Its pattern takes a moment to build, which no request should wait for."))
 
     def encode(self, piece: str) -> list[int]:
         """Each piece of the sequence is tokenised by itself."""

@@ -30,7 +30,6 @@ class Settings(msgspec.Struct):
     max_len: Size = 512
     head_max_len: Size = 192
     head_layers: int = 2
-    act_costs: dict[str, Any] = {}
     option_layout: str = "sequential"
     temperature: tuple[Any, Any, Any] = (1.0, 1.0, 1.0)
     temperature_by_options: dict[str, Any] = {}
@@ -50,7 +49,8 @@ class Settings(msgspec.Struct):
 class ActionHead:
     """Its first layer reads the first token, on the device, and four statistics, here."""
 
-    def __init__(self, weights: Checkpoint, width: int, actions: int) -> None:
+    def __init__(self, weights: Checkpoint, width: int) -> None:
+        actions = weights.shape("act_head.2.bias")[0]
         first = weights.floats("act_head.0.weight", ACTION_WIDTH, width + ACTION_FEATURES)
         bias = weights.floats("act_head.0.bias", ACTION_WIDTH)
         self.from_token = Matrix.of(first[:, :width], bias, exact=True)
@@ -178,7 +178,7 @@ def forward(folder: Path, settings: Settings) -> tuple[Graph, ActionHead]:
         norm=weights.norm("scorer.0", width, NORM_EPS),
         activation=Activation.GELU,
     )
-    action = ActionHead(weights, width, len(settings.act_costs) + 1)
+    action = ActionHead(weights, width)
     outputs = {
         "logit": ops.linear(hidden, weights.matrix("scorer.3.", 1, width, exact=True)),
         "action": ops.linear(picked, action.from_token),

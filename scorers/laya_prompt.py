@@ -48,6 +48,8 @@ class Prompter:
         self._tokenizer = read_tokenizer(folder / "tokenizer.json")
         path = folder / "tokenizer_config.json"
         settings = read_json(path, dict[str, Any])
+        if (older := folder / "special_tokens_map.json").exists():
+            settings = read_json(older, dict[str, Any]) | settings
         ids: list[int] = []
         for role in ("cls_token", "sep_token", "mask_token"):
             token = settings.get(role)

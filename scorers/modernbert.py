@@ -25,8 +25,8 @@ class Config(msgspec.Struct, frozen=True):
     intermediate_size: Size
     num_hidden_layers: Size
     num_attention_heads: Size
-    cls_token_id: int = 50281
-    sep_token_id: int = 50282
+    cls_token_id: int | None = None
+    sep_token_id: int | None = None
     hidden_activation: str = "gelu"
     norm_eps: float = 1e-5
     norm_bias: bool = False

@@ -23,7 +23,13 @@ from .splice import with_field
 from .uploads import Uploads
 from .upstreams import Down, Upstreams, describe
 
-PATHS = ("/v1/chat/completions", "/v1/completions", "/v1/responses", "/v1/messages")
+PATHS = (
+    "/v1/chat/completions",
+    "/v1/completions",
+    "/v1/responses",
+    "/v1/messages",
+    "/v1/messages/count_tokens",
+)
 REMEMBERED_RESPONSES = 65_536
 
 HOP_BY_HOP = frozenset(

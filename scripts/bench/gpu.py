@@ -1,0 +1,177 @@
+"""Parity and speed of every precision on a real GPU, beside PyTorch. It needs no network.
+
+    python scripts/bench/gpu.py        # with Turnout's cuda extra, torch and transformers
+
+Weights are generated at full size. Times run from token ids on the host to logits on the host.
+`--device cpu --small` tries the script itself where there is no GPU.
+"""
+
+import argparse
+import statistics
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from safetensors.torch import save_file
+
+from turnout.kernels import ops
+from turnout.kernels.cuda import CudaError, open_cuda
+from turnout.kernels.cuda.selfcheck import TOLERANCE, relative_error
+from turnout.kernels.ops import Graph, Tokens
+from turnout.scorers import laya
+from turnout.scorers.checkpoint import Checkpoint
+from turnout.scorers.devices import open_cpu
+from turnout.scorers.features import features
+from turnout.scorers.modernbert import Config, ModernBert
+
+nn = torch.nn
+PICKS = [0, 3, 7, 11]
+DTYPES = {
+    "fp32": torch.float32,
+    "fp32-split": torch.float32,
+    "fp16": torch.float16,
+    "bf16": torch.bfloat16,
+}
+
+
+def encoder(width: int, heads: int, inner: int, layers: int, activation: str) -> Any:
+    sizes = {"hidden_size": width, "num_attention_heads": heads, "intermediate_size": inner}
+    config = transformers.ModernBertConfig(
+        num_hidden_layers=layers, hidden_activation=activation, **sizes
+    )
+    return transformers.ModernBertModel(config)
+
+
+class LayaSize(nn.Module):
+    def __init__(self, layers: int) -> None:
+        super().__init__()
+        self.encoder = encoder(1024, 16, 2624, layers, "gelu")
+        layer = nn.TransformerEncoderLayer(1024, 16, 4096, batch_first=True, norm_first=True)
+        self.head = nn.TransformerEncoder(layer, 2, enable_nested_tensor=False)
+        self.type_emb = nn.Embedding(3, 1024)
+        self.scorer = nn.Sequential(
+            nn.LayerNorm(1024), nn.Linear(1024, 1024), nn.GELU(), nn.Linear(1024, 1)
+        )
+        self.act_head = nn.Sequential(nn.Linear(1028, 256), nn.GELU(), nn.Linear(256, 1))
+        self.register_buffer("picks", torch.tensor(PICKS), persistent=False)
+
+    def forward(self, ids: torch.Tensor) -> Any:
+        x = self.head(self.encoder(ids).last_hidden_state + self.type_emb.weight[0])
+        return self.scorer(x[:, self.picks]).flatten(0, 1)
+
+    def graph(self, folder: Path) -> Graph:
+        return laya.forward(folder, laya.Settings())[0]
+
+
+class DefaultSize(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.encoder, self.head = encoder(384, 12, 1536, 6, "silu"), nn.Linear(768, 3)
+
+    def forward(self, ids: torch.Tensor) -> Any:
+        x = self.encoder(ids).last_hidden_state  # a fresh final norm has no gain or shift
+        return self.head(torch.cat([x.mean(1), x[:, 0]], 1))
+
+    def graph(self, folder: Path) -> Graph:
+        weights = Checkpoint(folder / "model.safetensors")
+        states = ModernBert(
+            Config.read(folder / "encoder/config.json"), weights, "encoder."
+        ).states()
+        return Graph(
+            {"logit": ops.linear(features(states[-1]), weights.matrix("head.", 3, 768, exact=True))}
+        )
+
+
+def torch_runs(
+    model: Any, ids: torch.Tensor, device: str
+) -> Iterator[tuple[str, Callable[[], Any]]]:
+    yield "eager", lambda: model(ids.to(device)).cpu()
+    if device == "cpu":
+        return
+    static, graph = ids.to(device), torch.cuda.CUDAGraph()
+    try:
+        with torch.cuda.stream(torch.cuda.Stream()):
+            model(static)
+        torch.cuda.synchronize()
+        with torch.cuda.graph(graph):
+            out = model(static)
+    except RuntimeError as error:
+        print(f"  PyTorch could not be captured: {str(error).splitlines()[0]}")
+    else:
+        yield "graphed", lambda: (static.copy_(ids), graph.replay(), out.cpu())
+
+
+def medians(runs: dict[str, Callable[[], Any]], seconds: float) -> dict[str, float]:
+    times: dict[str, list[float]] = {name: [] for name in runs}
+    ends = time.monotonic() + seconds
+    while time.monotonic() < ends or len(times["Turnout"]) < 3:
+        for name, run in runs.items():
+            began = time.perf_counter()
+            run()
+            times[name].append((time.perf_counter() - began) * 1000)
+    return {name: statistics.median(values[1:]) for name, values in times.items()}
+
+
+def trial(model: Any, folder: Path, options: argparse.Namespace) -> bool:
+    """Whether every precision was within its tolerance."""
+    device, passed = options.device, True
+    weights = {name: value.half() for name, value in model.state_dict().items()}
+    model.encoder.config.save_pretrained(folder / "encoder")
+    save_file(weights, folder / "model.safetensors")
+    model.load_state_dict(weights)
+    model.eval().to(device)
+    shapes = [(16, 1), (72, 8)] if options.small else list(product((16, 72, 512, 1024), (1, 8, 64)))
+    inputs = [torch.randint(100, 50_000, (batch, tokens)) for tokens, batch in shapes]
+    expected = [model(ids.to(device)).cpu().numpy() for ids in inputs]
+
+    for precision in ["fp32"] if device == "cpu" else TOLERANCE:
+        try:
+            backend = open_cpu(precision, 2) if device == "cpu" else open_cuda(0, precision)
+        except CudaError as error:
+            print(f"{precision}: {error}")
+            passed &= "needs sm_" in str(error)
+            continue
+        program = backend.compile(model.graph(folder))
+        model.to(DTYPES[precision])
+        for ids, exact in zip(inputs, expected, strict=True):
+            batch = [Tokens(row, PICKS) for row in ids.tolist()]
+            error = relative_error(program(batch)["logit"], exact)
+            passed &= (within := error <= TOLERANCE[precision])
+            runs = {"Turnout": partial(program, batch), **dict(torch_runs(model, ids, device))}
+            times = "  ".join(f"{name} {ms:.3f} ms" for name, ms in medians(runs, 0.3).items())
+            shape = "{:>2} x {:<5}".format(*ids.shape)
+            print(
+                f"  {precision:<11}{shape}error {error:.1e}{' TOO LARGE' * (not within)}  {times}",
+                flush=True,
+            )
+    return passed
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
+    parser.add_argument("--small", action="store_true", help="few layers and shapes")
+    options = parser.parse_args()
+    if options.device == "cuda":
+        if not torch.cuda.is_available():
+            sys.exit("PyTorch sees no GPU")
+        print(torch.cuda.get_device_name())
+    torch.manual_seed(0)
+    torch.set_grad_enabled(False)
+    passed = True
+    for model in (DefaultSize(), LayaSize(2 if options.small else 28)):
+        print(type(model).__name__)
+        with tempfile.TemporaryDirectory() as scratch:
+            passed &= trial(model, Path(scratch), options)
+    return int(not passed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

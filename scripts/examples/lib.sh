@@ -1,0 +1,13 @@
+# Sourced by the examples: a scratch folder, and processes that end with the script.
+set -euo pipefail
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
+bin=$("$root/scripts/setup" http)/bin
+scratch=$(mktemp -d)
+started=()
+trap 'kill "${started[@]}" 2>/dev/null || true; wait; rm -rf "$scratch"' EXIT
+
+requests=("Write a Python function that reverses a string." "What is the capital of Peru?" "Explain why the sky is blue.")
+
+free_port() { "$bin/python" -c 'import socket; print(socket.create_server(("127.0.0.1", 0)).getsockname()[1])'; }
+get() { curl -fsS --noproxy '*' "$@"; }
+await() { get --retry 120 --retry-delay 1 --retry-all-errors "$1" >/dev/null 2>&1; }
