@@ -53,6 +53,8 @@ def test_any_spreadsheet_export_gives_the_clean_result(read):
     [
         "\r\n\r\n".join(map(json.dumps, OBJECTS)),
         "\n".join(json.dumps({"Label": label, "TEXT": text}) for text, label in CLEAN),
+        "```jsonl\n// my examples\n" + "\n".join(map(json.dumps, OBJECTS)) + "\n```\n",
+        json.dumps(OBJECTS).replace('"code"', '"\uff43ode."'),
         json.dumps({"note": "x", "cases": OBJECTS}, indent=1),
         json.dumps(OBJECTS, indent=1).encode("utf-16"),
     ],

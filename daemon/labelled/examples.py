@@ -31,8 +31,10 @@ class Example(NamedTuple):
 
 
 def canonical(label: str) -> str:
-    """Labels that differ only in case or spacing are one class."""
-    return " ".join(unicodedata.normalize("NFC", label).strip(PADDING).lower().split())
+    """Labels that differ only in case, spacing, width or a final stop are one class."""
+    return " ".join(
+        unicodedata.normalize("NFKC", label).strip(PADDING).removesuffix(".").lower().split()
+    )
 
 
 def read_examples(path: str) -> list[Example]:

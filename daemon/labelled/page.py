@@ -14,6 +14,7 @@ main { display: grid; grid-template-columns: repeat(auto-fit, minmax(340px, 1fr)
 section { overflow-x: auto } section.wide { grid-column: 1 / -1 }
 table { border-collapse: collapse; width: 100%; font-variant-numeric: tabular-nums }
 th, td { padding: .25rem .6rem; border-bottom: 1px solid var(--rule); text-align: right }
+td { white-space: nowrap } td:first-child { white-space: normal }
 th:first-child, td:first-child { text-align: left; overflow-wrap: anywhere }
 svg { width: 100%; max-width: 440px } svg text { fill: currentColor; font-size: 11px }
 """

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
@@ -16,6 +17,9 @@ SEPARATORS = ",;\t|"
 HEADER_WITHIN = 50
 PADDING = " \t\r\n\u00a0\u200b\ufeff"
 
+FENCED = re.compile(r"```\w*\n(.*)\n```\s*", re.DOTALL)
+REMARK = re.compile(r"^[ \t]*(?:#|//).*", re.MULTILINE)
+
 Row = tuple[str, Json]
 """Where it is, and its fields under lower-case keys."""
 
@@ -26,16 +30,23 @@ class BadFile(ValueError):
 
 def read_rows(text: str) -> Iterator[Row]:
     text = text.replace("\r\n", "\n").replace("\r", "\n")
+    text = _without_fence(text)
     if not text.strip(PADDING):
         raise BadFile("the file is empty")
     if table := _find_header(text):
         return _table_rows(text, *table)
-    if text.lstrip(PADDING)[0] in "{[":
-        return _json_rows(text)
+    if (bare := REMARK.sub("", text)).lstrip(PADDING).startswith(("{", "[")):
+        return _json_rows(bare)
     first = text.strip(PADDING).partition("\n")[0][:80]
     raise BadFile(
         f'no header names a "text" and a "class" (or "label") column; the file starts {first!r}'
     )
+
+
+def _without_fence(text: str) -> str:
+    """What was pasted from a chat, with its lines' numbers unchanged."""
+    inside = FENCED.fullmatch(text)
+    return f"\n{inside[1]}" if inside else text
 
 
 def _key(name: str) -> str:
