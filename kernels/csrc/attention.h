@@ -84,12 +84,18 @@ static void add_relative(const Desk *desk, const Relative *relative, int head, i
     int low = relative->bucket[first - (length - 1)], high = relative->bucket[first + rows - 1];
     product(desk->by_query + low, relative->stride, desk->queries, desk->padded,
             relative->keys + (size_t)head * width * relative->stride + low, relative->stride, width, high - low + 1);
-    for (int r = 0; r < rows; r++) {
-        float *restrict scores = desk->scores + r * desk->stride;
-        const float *by_query = desk->by_query + r * relative->stride;
-        for (int j = 0; j < length; j++) {
-            int bucket = relative->bucket[first + r - j];
-            scores[j] += by_query[bucket] + desk->by_key[bucket * desk->stride + j];
+
+    /* Along a diagonal the bucket is one, and the keys' terms lie side by side in one cache line. */
+    for (int j = 1 - rows; j < length; j++) {
+        int bucket = relative->bucket[first - j];
+        const float *by_query = desk->by_query + bucket, *by_key = desk->by_key + bucket * desk->stride + j;
+        float *restrict scores = desk->scores + j;
+        if (j >= 0 && j + QUERIES <= length) {
+            UNROLL for (int r = 0; r < QUERIES; r++)
+                scores[r * (desk->stride + 1)] += by_query[r * relative->stride] + by_key[r];
+        } else {
+            for (int r = max(0, -j); r < min(rows, length - j); r++)
+                scores[r * (desk->stride + 1)] += by_query[r * relative->stride] + by_key[r];
         }
     }
 }

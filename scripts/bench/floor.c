@@ -13,7 +13,7 @@ enum { BYTES = 64 };
 #else
 enum { BYTES = 32 };
 #endif
-enum { CHAINS = 14, ROUNDS = 1 << 21, TRIES = 15 };
+enum { CHAINS = 14, ROUNDS = 1 << 21, TRIES = 60 };
 typedef float Vector __attribute__((vector_size(BYTES)));
 
 static size_t share;

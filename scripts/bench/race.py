@@ -27,7 +27,10 @@ def stopwatch(work: Callable[[], Any]) -> Contestant:
 
 
 def race(contestants: Mapping[str, Contestant], rounds: int) -> dict[str, dict[str, float]]:
-    """In a turn, a contestant repeats until TURN_MS have passed. The first round is a warm-up."""
+    """In a turn, a contestant repeats until TURN_MS have passed.
+
+    The first round is a warm-up, and so is the first call of any turn that has more.
+    """
     times: dict[str, list[float]] = {name: [] for name in contestants}
     for number in range(rounds + 1):
         for name, contestant in contestants.items():
@@ -35,7 +38,7 @@ def race(contestants: Mapping[str, Contestant], rounds: int) -> dict[str, dict[s
             turn, ends = [], time.perf_counter() + TURN_MS / 1000
             while not turn or time.perf_counter() < ends:
                 turn.append(contestant())
-            times[name] += turn if number else []
+            times[name] += (turn[1:] or turn) if number else []
     return {name: percentiles(values) for name, values in times.items()}
 
 
