@@ -1,6 +1,7 @@
 """How a long-running command ends: by finishing, by a signal, or with its parent."""
 
 import asyncio
+import gc
 import os
 import signal
 import threading
@@ -31,6 +32,9 @@ def run_service(service: Service, work: Callable[[], Awaitable[None]]) -> None:
 
     async def run() -> None:
         await service.start()
+        # By default the collector would take most of the time for a body of a million values.
+        gc.freeze()
+        gc.set_threshold(20_000, 10, 1000)
         await work()
 
     async def main() -> None:

@@ -36,7 +36,7 @@ def turns(body: Json) -> Iterator[tuple[str, list[Any]]]:
                 break  # token ids
             elif isinstance(role := item.get("role"), str):
                 yield role.lower(), listed(item.get("content"))
-            elif kind_of(item) in TEXTS or kind_of(item) in DOCUMENTS:
+            elif "text" in item or (item and kind_of(item) in DOCUMENTS):
                 loose.append(item)
         if loose:
             yield "user", loose

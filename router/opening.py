@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from itertools import islice
 
 import msgspec
 
@@ -9,6 +10,7 @@ from .bodies import DOCUMENTS, document_text, kind_of, text_of, turns
 from .wire import Json
 from .wrappers import Wrappers
 
+MOST_TURNS = 10_000  # looked through for a request
 LONGEST_GREETING = 40
 GREETING = re.compile(
     r"(?:(?:hi+|hello+|hey+|hiya|howdy|yo|greetings|good (?:morning|afternoon|evening|day)"
@@ -45,7 +47,7 @@ def read_opening(body: Json, wrappers: Wrappers) -> Opening:
             parts = [prompt] if isinstance(prompt, str) else prompt
             left_out["system prompt"] += sum(len(text_of(part) or "") for part in parts)
 
-    for role, parts in turns(body):
+    for role, parts in islice(turns(body), MOST_TURNS):
         if role != "user":
             what = "system prompt" if role in ("system", "developer") else "other roles' turns"
             left_out[what] += sum(len(text_of(part) or "") for part in parts)

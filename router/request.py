@@ -42,7 +42,7 @@ def read_request(message: Any) -> Route | Decide | Control:
     if op not in (None, "logits", "tokens"):
         raise invalid(f"op: expected status, reload, logits or tokens, not {as_text(op)[:40]}")
 
-    state = message.get("text", message.get("state"))  # `text` is laya daemon's name
+    state = message.get("state" if message.get("text") is None else "text")  # as laya daemon does
     if "questions" in message or op:
         if state is None:
             raise invalid("state: typed questions need a state to ask about")

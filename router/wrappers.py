@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from itertools import islice
 
 DROPPED = (
     "INSTRUCTIONS",
@@ -28,6 +29,7 @@ UNWRAPPED = ("command-args", "task", "userRequest", "user_message", "user_query"
 TAG_NAME = re.compile(r"[A-Za-z_][\w.:-]*")
 HEADING = re.compile(r"^#+ (?:\S+\.md\b|.*\binstructions for\b).*\s*\Z", re.MULTILINE)
 LONGEST_HEADING = 400
+MOST_TAGS = 1_000_000  # about a second of work; the rest stay as text
 
 
 class Wrappers:
@@ -63,7 +65,7 @@ class Wrappers:
         """Spans to remove: a named block, or one nameless tag of a block that is unwrapped."""
         cuts = []
         waiting: dict[str, list[tuple[int, int]]] = {name: [] for name in self._drops}
-        for tag in self._tag.finditer(text):
+        for tag in islice(self._tag.finditer(text), MOST_TAGS):
             closes, opens = tag.groups()
             if opens:
                 waiting[opens].append(tag.span())

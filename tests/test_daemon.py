@@ -153,6 +153,19 @@ def test_standard_input_may_be_empty_or_a_terminal():
     assert os.get_blocking(terminal)
 
 
+@pytest.mark.parametrize("redirection", ["<&-", ">&-", "2>&-"])
+def test_a_closed_standard_stream_is_no_crash(redirection):
+    command = ["sh", "-c", f'exec "$@" </dev/null {redirection}', "sh", *TURNOUT, "daemon", *fake()]
+    assert subprocess.run(command).returncode == 0
+
+
+def test_laya_daemons_text_replaces_the_state_unless_null(daemon):
+    assert [daemon.ask({"state": "code", "text": text})["class"] for text in ("prose", None)] == [
+        "prose",
+        "code",
+    ]
+
+
 def test_a_log_that_nobody_reads_stops_nothing():
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     with subprocess.Popen([*TURNOUT, "daemon", *fake()], **pipes) as process:

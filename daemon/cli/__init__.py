@@ -62,6 +62,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _run(name: str, arguments: Sequence[str]) -> int:
+    while (spare := os.open(os.devnull, os.O_RDWR)) <= 2:  # uvloop aborts if 0 to 2 were closed
+        os.set_inheritable(spare, True)
+    os.close(spare)
     module, about = COMMANDS[name]
     command = import_module(f".{module}", __name__)
     parser = Parser(prog=f"turnout {name}", description=f"{about[0].upper()}{about[1:]}.")
@@ -72,7 +75,7 @@ def _run(name: str, arguments: Sequence[str]) -> int:
     log.propagate = False
     try:
         status: int = command.run(parser.parse(arguments))
-        sys.stdout.flush()
+        print(end="", flush=True)
         return status
     finally:
         log.removeHandler(handler)

@@ -2,7 +2,6 @@
 
 import argparse
 import asyncio
-import gc
 import os
 from collections.abc import Callable
 
@@ -51,7 +50,6 @@ def serve_routes(service: Service) -> int:
 
 def serve_lines(service: Service, open_session: Callable[[], Session]) -> int:
     async def work() -> None:
-        gc.freeze()
         session = open_session()
         try:
             await session.run()

@@ -1,7 +1,6 @@
 """`turnout serve`."""
 
 import argparse
-import gc
 import ipaddress
 import os
 import resource
@@ -73,7 +72,6 @@ def run(args: argparse.Namespace) -> int:
 
     async def work() -> None:
         log.info("%s", describe(service))
-        gc.freeze()
         await Server(
             service, Options(args.host, args.port, key, args.max_pending, args.upload_timeout)
         ).run()
