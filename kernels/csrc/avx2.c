@@ -10,7 +10,7 @@
 #pragma GCC target("avx2,fma,f16c")
 #endif
 
-enum { LANES = 8, TILE = 6, WEIGHT_OFFSET = 0 };
+enum { LANES = 8, TILE = 6, WEIGHT_OFFSET = 0, SIGNS_APART = 1 };
 #include "vector.h"
 
 INLINE Floats from_halves(const void *halves) { return _mm256_cvtph_ps(_mm_loadu_si128(halves)); }
@@ -21,12 +21,13 @@ INLINE void store_bytes(int8_t *out, Ints values) {
     _mm_storel_epi64((void *)out, _mm_packs_epi16(words, words));
 }
 
-/* Moving the input's sign to the weight keeps a pair of products within 2 * 127 * 127, so the
- * 16-bit step cannot saturate. */
-INLINE Ints dot4(Ints sums, Ints weights, Ints inputs) {
-    __m256i x = (__m256i)inputs;
-    __m256i pairs = _mm256_maddubs_epi16(_mm256_abs_epi8(x), _mm256_sign_epi8((__m256i)weights, x));
-    return sums + (Ints)_mm256_madd_epi16(pairs, _mm256_set1_epi16(1));
+/* Inputs come as magnitudes and sign masks (see split_signs). That keeps a pair of products
+ * within 2 * 127 * 128, so the 16-bit step cannot saturate. */
+INLINE Ints dot4(Ints sums, Ints weights, Ints inputs, Ints signs) {
+    __m256i pairs = _mm256_maddubs_epi16((__m256i)inputs, (__m256i)(weights ^ signs));
+    sums += (Ints)_mm256_madd_epi16(pairs, _mm256_set1_epi16(1));
+    __asm__("" : "+x"(sums)); /* or GCC defers the additions, and spills what they wait for */
+    return sums;
 }
 
 #include "path.h"

@@ -10,7 +10,7 @@
 #pragma GCC target("avx512f,avx512bw,avx512dq,avx512vl,avx512vnni,fma,f16c")
 #endif
 
-enum { LANES = 16, TILE = 14, WEIGHT_OFFSET = 128 };
+enum { LANES = 16, TILE = 14, WEIGHT_OFFSET = 128, SIGNS_APART = 0 };
 #include "vector.h"
 
 INLINE Floats from_halves(const void *halves) { return _mm512_cvtph_ps(_mm256_loadu_si256(halves)); }
@@ -18,7 +18,7 @@ INLINE Floats larger(Floats a, Floats b) { return _mm512_max_ps(a, b); }
 INLINE void store_bytes(int8_t *out, Ints values) { _mm_storeu_si128((void *)out, _mm512_cvtepi32_epi8((__m512i)values)); }
 
 /* In assembly because GCC copies the sum to another register around the intrinsic. */
-INLINE Ints dot4(Ints sums, Ints weights, Ints inputs) {
+INLINE Ints dot4(Ints sums, Ints weights, Ints inputs, Ints signs) {
     __asm__("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(weights), "v"(inputs));
     return sums;
 }

@@ -7,6 +7,8 @@
 
 enum { TILES_PER_TASK = 96 / TILE }; /* about as many rows as stay in L2 while panels stream by */
 
+enum { SIGNS = TILE * LINE, INT8_PITCH = TILE * LINE * (1 + SIGNS_APART) }; /* masks follow their lines */
+
 typedef Floats Sums[TILE][2];
 
 /* The panel after this one, fetched a little at each step so that memory never sits idle. */
@@ -16,7 +18,7 @@ typedef struct {
 } Ahead;
 
 INLINE size_t line_bytes(const Matrix *m) {
-    return (size_t)round_up(m->inputs, BLOCK) * TILE * (m->format == INT8 ? 1 : sizeof(float));
+    return (size_t)round_up(m->inputs, BLOCK) * TILE * (m->format == INT8 ? 1 + SIGNS_APART : sizeof(float));
 }
 
 /* An int8 tile's lines are followed by its scalings, as [group][row]. */
@@ -39,8 +41,12 @@ static void stage_task(const void *context, int task, int thread) {
         if (m->format == INT8) {
             Scaling *scaling = (Scaling *)(tile + line_bytes(m)) + r % job->span;
             rotate(row, depth);
-            for (int k = 0; k < depth; k += GROUP, scaling += TILE)
-                *scaling = quantise((int8_t *)lines + k * TILE, TILE * LINE, row + k, min(GROUP, depth - k));
+            for (int k = 0; k < depth; k += GROUP, scaling += TILE) {
+                int width = min(GROUP, depth - k);
+                *scaling = quantise((int8_t *)lines, INT8_PITCH, row + k, width);
+                for (int i = 0; i < width; i += BLOCK, lines += INT8_PITCH)
+                    if (SIGNS_APART) scaling->start += split_signs((int8_t *)lines, (int8_t *)lines + SIGNS);
+            }
         } else {
             for (int k = 0; k < depth; k += LINE / 4, lines += TILE * LINE) memcpy(lines, row + k, LINE);
         }
@@ -75,12 +81,12 @@ INLINE void float_tile(Sums out, int rows, Format format, const char *tile, cons
 }
 
 INLINE void int8_tile(Sums out, int rows, const char *tile, const char *panel, int depth, Ahead ahead) {
-    const Scaling *scaling = (const Scaling *)(tile + (size_t)depth * TILE);
+    const Scaling *scaling = (const Scaling *)(tile + (size_t)depth / LINE * INT8_PITCH);
     UNROLL for (int r = 0; r < rows; r++) out[r][0] = out[r][1] = splat(0);
     for (int group = 0; group < depth; group += GROUP, scaling += TILE) {
         Ints sums[TILE][2];
         UNROLL for (int r = 0; r < rows; r++) sums[r][0] = sums[r][1] = scaling[r].start + (Ints){0};
-        for (int k = group; k < min(depth, group + GROUP); k += LINE, tile += TILE * LINE) {
+        for (int k = group; k < min(depth, group + GROUP); k += LINE, tile += INT8_PITCH) {
             _Pragma("GCC unroll 1") for (const char *x = tile; x < tile + LINE; x += 4) {
                 Ints low = (Ints)load(panel), high = (Ints)load(panel + 4 * LANES);
                 panel += 4 * PANEL;
@@ -88,10 +94,11 @@ INLINE void int8_tile(Sums out, int rows, const char *tile, const char *panel, i
                 if (4 * PANEL > LINE) __builtin_prefetch(ahead.at + LINE, 0, 2);
                 ahead.at += ahead.pace;
                 UNROLL for (int r = 0; r < rows; r++) {
-                    int32_t four;
+                    int32_t four, signs = 0;
                     memcpy(&four, x + r * LINE, 4);
-                    sums[r][0] = dot4(sums[r][0], low, four + (Ints){0});
-                    sums[r][1] = dot4(sums[r][1], high, four + (Ints){0});
+                    if (SIGNS_APART) memcpy(&signs, x + SIGNS + r * LINE, 4);
+                    sums[r][0] = dot4(sums[r][0], low, four + (Ints){0}, signs + (Ints){0});
+                    sums[r][1] = dot4(sums[r][1], high, four + (Ints){0}, signs + (Ints){0});
                 }
             }
         }

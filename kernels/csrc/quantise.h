@@ -26,7 +26,7 @@ static void rotate(float *row, int width) {
 
 typedef struct {
     float scale;
-    int32_t start; /* what a sum starts from, to cancel WEIGHT_OFFSET */
+    int32_t start; /* what a sum starts from, to cancel WEIGHT_OFFSET or split_signs */
 } Scaling;
 
 /* Writes each BLOCK of bytes `pitch` after the one before. */
@@ -43,4 +43,17 @@ INLINE Scaling quantise(int8_t *out, size_t pitch, const float *in, int width) {
     }
     float sum = sum_of(sums); /* NaN if any input is not finite; the scale passes that on */
     return isnan(sum) ? (Scaling){sum, 0} : (Scaling){peak / 127, -WEIGHT_OFFSET * (int32_t)sum};
+}
+
+/* For a negative level x, x w = |x| ~w + |x|. So a product can take a magnitude and flip the
+ * weight with a mask, both made once a row and not once a panel. Returns the sum of the |x|
+ * that are then owed. */
+INLINE int32_t split_signs(int8_t *restrict levels, int8_t *restrict signs) {
+    int16_t owed = 0;
+    for (int i = 0; i < BLOCK; i++) {
+        signs[i] = levels[i] < 0 ? -1 : 0;
+        levels[i] = (levels[i] ^ signs[i]) - signs[i];
+        owed += levels[i] & signs[i];
+    }
+    return owed;
 }

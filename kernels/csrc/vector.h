@@ -17,8 +17,9 @@ typedef uint32_t Bits __attribute__((vector_size(4 * LANES)));
 INLINE Floats from_halves(const void *halves);
 INLINE Floats larger(Floats a, Floats b);
 INLINE void store_bytes(int8_t *out, Ints values);
-/* sums[i] + the dot product of bytes 4i to 4i + 3 of `weights` and of `inputs`. */
-INLINE Ints dot4(Ints sums, Ints weights, Ints inputs);
+/* sums[i] + the dot product of bytes 4i to 4i + 3 of `weights` and of `inputs`.
+ * `signs` is read only by a path with SIGNS_APART. */
+INLINE Ints dot4(Ints sums, Ints weights, Ints inputs, Ints signs);
 
 INLINE int min(int a, int b) { return a < b ? a : b; }
 INLINE int max(int a, int b) { return a > b ? a : b; }

@@ -1,5 +1,5 @@
 /* The limits of this machine: FP32 and int8 arithmetic from registers, and bandwidth from a
- * buffer of a given size. Usage: floor THREADS MEGABYTES. Built with -march=native by floor.py. */
+ * buffer of a given size. Usage: floor THREADS MEGABYTES. race.py builds it with -march=native. */
 #include <immintrin.h>
 #include <pthread.h>
 #include <stdio.h>
@@ -29,6 +29,10 @@ static size_t share;
 ARITHMETIC(fp32, "vfmadd231ps")
 #if defined(__AVX512VNNI__)
 ARITHMETIC(int8, "vpdpbusd")
+enum { INT8_STEPS = 1 };
+#else
+ARITHMETIC(int8, "vpmaddubsw") /* and a vpmaddwd, on the same multipliers, to reach 32 bits */
+enum { INT8_STEPS = 2 };
 #endif
 
 static void *stream(void *buffer) {
@@ -64,8 +68,6 @@ int main(int argc, char **argv) {
 
     double instructions = (double)threads * ROUNDS * CHAINS;
     printf("{\"fp32_gops\": %.0f", instructions * BYTES / 2 / best_seconds(fp32, threads, buffer) / 1e9);
-#if defined(__AVX512VNNI__)
-    printf(", \"int8_gops\": %.0f", instructions * BYTES * 2 / best_seconds(int8, threads, buffer) / 1e9);
-#endif
+    printf(", \"int8_gops\": %.0f", instructions * BYTES * 2 / INT8_STEPS / best_seconds(int8, threads, buffer) / 1e9);
     printf(", \"gb_per_s\": %.1f}\n", 8.0 * share * threads / best_seconds(stream, threads, buffer) / 1e9);
 }

@@ -53,5 +53,5 @@ def floor(
         )
         megabytes = weights * bytes_each / 1e6
         limits = json.loads(subprocess.check_output([program, str(threads), str(megabytes)]))
-    arithmetic = 2 * weights * tokens / limits.get(f"{precision}_gops", limits["fp32_gops"]) / 1e6
+    arithmetic = 2 * weights * tokens / limits[f"{precision}_gops"] / 1e6
     return {"p50_ms": round(max(arithmetic, megabytes / limits["gb_per_s"]), 3), **limits}
