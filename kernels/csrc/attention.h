@@ -2,24 +2,27 @@
  * relative positions. A task is one head of a run of one sequence's queries. Scores exist for
  * QUERIES rows at a time, so memory is linear in length, and under a window so is time. */
 
-enum { QUERIES = LANES == 16 ? 8 : 4, QUERIES_PER_TASK = 256 };
+enum { STRIP = LANES == 16 ? 8 : 6, QUERIES = LANES == 16 ? 8 : 24, QUERIES_PER_TASK = 256 };
 
-/* out[r][c] = sum over d of a[r][d] * b[d][c], for QUERIES rows and whole panels of columns. */
+/* out[r][c] = sum over d of a[r][d] * b[d][c], for whole strips of rows and panels of columns.
+ * A long sequence's keys outgrow the L2 of a narrower CPU, so there a panel serves four strips. */
 static void product(float *out, size_t out_stride, const float *a, size_t a_stride,
-                    const float *b, size_t b_stride, int depth, int columns) {
+                    const float *b, size_t b_stride, int rows, int depth, int columns) {
     for (int c = 0; c < columns; c += PANEL) {
-        Floats sums[QUERIES][2];
-        UNROLL for (int r = 0; r < QUERIES; r++) sums[r][0] = sums[r][1] = splat(0);
-        for (int d = 0; d < depth; d++) {
-            Floats low = load(b + d * b_stride + c), high = load(b + d * b_stride + c + LANES);
-            UNROLL for (int r = 0; r < QUERIES; r++) {
-                sums[r][0] += low * a[r * a_stride + d];
-                sums[r][1] += high * a[r * a_stride + d];
+        for (int top = 0; top < rows; top += STRIP) {
+            Floats sums[STRIP][2];
+            UNROLL for (int r = 0; r < STRIP; r++) sums[r][0] = sums[r][1] = splat(0);
+            for (int d = 0; d < depth; d++) {
+                Floats low = load(b + d * b_stride + c), high = load(b + d * b_stride + c + LANES);
+                UNROLL for (int r = 0; r < STRIP; r++) {
+                    sums[r][0] += low * a[(top + r) * a_stride + d];
+                    sums[r][1] += high * a[(top + r) * a_stride + d];
+                }
             }
-        }
-        UNROLL for (int r = 0; r < QUERIES; r++) {
-            store(out + r * out_stride + c, sums[r][0]);
-            store(out + r * out_stride + c + LANES, sums[r][1]);
+            UNROLL for (int r = 0; r < STRIP; r++) {
+                store(out + (top + r) * out_stride + c, sums[r][0]);
+                store(out + (top + r) * out_stride + c + LANES, sums[r][1]);
+            }
         }
     }
 }
@@ -83,14 +86,14 @@ INLINE Desk desk_for(const Step *s, int keys, float *base) {
 static void add_relative(const Desk *desk, const Relative *relative, int head, int width, int first, int rows, int length) {
     int low = relative->bucket[first - (length - 1)], high = relative->bucket[first + rows - 1];
     product(desk->by_query + low, relative->stride, desk->queries, desk->padded,
-            relative->keys + (size_t)head * width * relative->stride + low, relative->stride, width, high - low + 1);
+            relative->keys + (size_t)head * width * relative->stride + low, relative->stride, rows, width, high - low + 1);
 
     /* Along a diagonal the bucket is one, and the keys' terms lie side by side in one cache line. */
     for (int j = 1 - rows; j < length; j++) {
         int bucket = relative->bucket[first - j];
         const float *by_query = desk->by_query + bucket, *by_key = desk->by_key + bucket * desk->stride + j;
         float *restrict scores = desk->scores + j;
-        if (j >= 0 && j + QUERIES <= length) {
+        if (rows == QUERIES && j >= 0 && j + QUERIES <= length) {
             UNROLL for (int r = 0; r < QUERIES; r++)
                 scores[r * (desk->stride + 1)] += by_query[r * relative->stride] + by_key[r];
         } else {
@@ -123,24 +126,24 @@ INLINE void attend(const Job *job, int task, int thread, int width) {
         memset(desk.values + j * desk.padded + width, 0, (round_up(width, PANEL) - width) * sizeof(float));
     }
     if (relative->bucket)
-        for (int b = relative->bucket[1 - length]; b <= relative->bucket[length - 1]; b += QUERIES)
+        for (int b = relative->bucket[1 - length], top = relative->bucket[length - 1]; b <= top; b += QUERIES)
             product(desk.by_key + b * desk.stride, desk.stride, relative->queries + ((size_t)head * relative->stride + b) * width,
-                    width, desk.keys, desk.stride, width, keys);
+                    width, desk.keys, desk.stride, min(QUERIES, top + 1 - b), width, keys);
 
     for (int first = begin; first < end; first += QUERIES) {
         int rows = min(QUERIES, end - first);
         int from = max(0, first - window), count = min(length, first + rows + window) - from;
-        for (int r = 0; r < QUERIES; r++) { /* a short block repeats its last query */
+        for (int r = 0; r < round_up(rows, STRIP); r++) { /* a short strip repeats its last query */
             int i = first + min(r, rows - 1);
             place(desk.queries + r * desk.padded, row_of(s->x, start + i) + head * width, width, s->rotary, i, s->scale);
         }
-        product(desk.scores, desk.stride, desk.queries, desk.padded, desk.keys + from - base, desk.stride, width, count);
+        product(desk.scores, desk.stride, desk.queries, desk.padded, desk.keys + from - base, desk.stride, rows, width, count);
         if (relative->bucket) add_relative(&desk, relative, head, width, first, rows, length);
 
         float totals[QUERIES];
         for (int r = 0, i = first; r < rows; r++, i++)
             totals[r] = soften(desk.scores + r * desk.stride, max(0, i - window) - from, min(length, i + window + 1) - from, count);
-        product(desk.mixed, desk.padded, desk.scores, desk.stride, desk.values + (from - base) * desk.padded, desk.padded, count, width);
+        product(desk.mixed, desk.padded, desk.scores, desk.stride, desk.values + (from - base) * desk.padded, desk.padded, rows, count, width);
         for (int r = 0; r < rows; r++)
             place(row_of(s->y, start + first + r) + head * width, desk.mixed + r * desk.padded, width, NULL, 0, 1 / totals[r]);
     }
