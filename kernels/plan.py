@@ -36,11 +36,12 @@ class Plan:
     """A graph's tensors in order, each with a numbered buffer that a spent tensor has left."""
 
     def __init__(self, graph: Graph) -> None:
-        self.order = schedule(graph.outputs.values())
+        self.outputs = list(graph.outputs.values())
+        self.order = schedule(self.outputs)
         self.buffers: list[tuple[Axis, int]] = []
         self.buffer_of: dict[Tensor, int] = {}
         free: dict[tuple[Axis, int], list[int]] = defaultdict(list)
-        for tensor, spent in last_uses(self.order, list(graph.outputs.values())).items():
+        for tensor, spent in last_uses(self.order, self.outputs).items():
             shape = tensor.axis, tensor.width
             if not free[shape]:
                 free[shape].append(len(self.buffers))
@@ -55,7 +56,7 @@ class Plan:
 
     def forget_graph(self) -> None:
         """Let go of the tensors, and so of the weights that a backend has packed."""
-        self.order, self.buffer_of = [], {}
+        self.outputs, self.order, self.buffer_of = [], [], {}
 
     def flatten(self, batch: Sequence[Tokens]) -> Flat:
         """Lay a batch end to end, checking every index, since kernels do not."""

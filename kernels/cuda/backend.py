@@ -71,7 +71,7 @@ class Compiled:
             self._bind(room)
 
         launcher = self._launcher
-        launcher.upload(flat)
+        launcher.upload(flat, bucket)
         if bucket not in self.graphs:
             launcher.launch_all(bucket)  # cuBLAS loads its kernels on first use, outside capture
             self.graphs[bucket] = self._device.capture(lambda: launcher.launch_all(bucket))

@@ -1,8 +1,9 @@
 """Turns a plan into launches: its buffers at one capacity, and its ops at one bucket's size."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
-from itertools import accumulate
-from typing import Any
+from itertools import accumulate, pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,13 +14,39 @@ from ..weights import rotary_table
 from .device import NULL, Argument, CudaError, Device, Format, Pointer
 from .resident import Resident, Store
 
-ROW_THREADS = 256
-ATTENTION_THREADS, QUERIES_PER_BLOCK = 128, 8  # as in attention.cu
+ROW_THREADS, HELD, MOST_THREADS = 256, 4, 1024  # as in rows.cu
+ATTENTION_THREADS, QUERIES_PER_BLOCK, HALF_QUERIES_PER_BLOCK = 128, 8, 64  # as in attention.cu
 HEAD_WIDTHS = (32, 64, 128)
-NOTHING_NEXT = (NULL, NULL, 0.0, NULL, 0)
 
 Rows = Sequence[int]
 """A size for each axis."""
+
+
+class Next(NamedTuple):
+    """Where a kernel also leaves its rows, normalised if there is a gain."""
+
+    gain: Pointer = NULL
+    shift: Pointer = NULL
+    eps: float = 0.0
+    to: Pointer = NULL
+    format: Format = Format.F32
+
+
+class Batch(NamedTuple):
+    """A bucket, and the addresses of all that goes up for a batch in it."""
+
+    bucket: Rows
+    counts: Pointer
+    ids: Pointer
+    kinds: Pointer
+    picks: Pointer
+    offsets: Pointer
+
+
+def _layout(bucket: Rows) -> list[int]:
+    """The word at which each vector of a `Batch` starts, then the total."""
+    tokens, sequences, picks = bucket
+    return [0, *accumulate((len(Axis), tokens, tokens, picks, sequences + 1))]
 
 
 class Launcher:
@@ -42,107 +69,89 @@ class Launcher:
         self._tables: dict[Any, Pointer] = {}
         for op in attentions:
             self._make_tables(op)
+        self._staged = device.pinned(4 * _layout(room)[-1]).view(np.int32)
+        self._uploaded = store.empty(self._staged.nbytes)
 
-        # All that goes up for a batch: its counts, then the index vectors of `Flat`.
-        tokens, sequences, picks = room
-        starts = [0, *accumulate((len(Axis), tokens, tokens, picks, sequences + 1))]
-        self._staged = device.pinned(4 * starts[-1]).view(np.int32)
-        self._starts = starts[:-1]
-        base = store.empty(self._staged.nbytes)
-        self._counts, self._ids, self._kinds, self._picks, self._offsets = (
-            Pointer(base + 4 * start) for start in self._starts
-        )
+        self._readers = Counter([*plan.outputs, *(s for op in plan.order for s in op.sources())])
+        self._feeds = {op: to for op, to in pairwise(plan.order) if self._can_feed(op, to)}
 
     def address(self, tensor: Tensor | None) -> Pointer:
         return self._buffers[self._plan.buffer_of[tensor]] if tensor else NULL
 
-    def upload(self, flat: Flat) -> None:
-        for start, values in zip(self._starts, (flat.rows, *flat[:4]), strict=True):
+    def upload(self, flat: Flat, bucket: Rows) -> None:
+        *starts, words = _layout(bucket)
+        for start, values in zip(starts, (flat.rows, *flat[:4]), strict=True):
             self._staged[start : start + len(values)] = values
-        self._device.upload(self._counts, self._staged)
+        self._device.upload(self._uploaded, self._staged[:words])
 
     def launch_all(self, bucket: Rows) -> None:
-        order, prepared = self._plan.order, False
-        for op, after in zip(order, [*order[1:], None], strict=True):
-            if isinstance(op, ops.Linear) and not prepared and self._needs_operand(op):
-                self._rows(
-                    "convert",
-                    bucket,
-                    op.axis,
-                    self.address(op.x),
-                    op.x.width,
-                    *self._operand_for(op),
-                )
-            feeds = isinstance(after, ops.Linear) and after.x is op and self._needs_operand(after)
-            prepared = self._launch(
-                op, bucket, self._operand_for(after) if after and feeds else NOTHING_NEXT
-            )
+        batch = Batch(bucket, *(Pointer(self._uploaded + 4 * at) for at in _layout(bucket)[:-1]))
+        for op in self._plan.order:
+            self._launch(op, batch)
 
-    def _launch(self, op: Tensor, bucket: Rows, then: Sequence[Argument]) -> bool:
-        """Whether it also prepared the next product's operand, as `then` describes it."""
-        resident, y = self._residents[op], self.address(op)
-        row = bucket, op.axis, y, op.width
+    def _launch(self, op: Tensor, batch: Batch) -> None:
+        resident, y, then = self._residents[op], self.address(op), Next()
+        if fed := self._feeds.get(op):
+            then = self._operand_for(fed)
+            if self._readers[op] == 1:
+                y = NULL
         match op:
             case ops.Embed():
-                index = self._kinds if op.by_kind else self._ids
-                self._rows(
-                    "look_up",
-                    *row,
-                    resident.values,
-                    resident.format,
-                    index,
-                    self.address(op.add),
-                    *then,
-                )
+                index = batch.kinds if op.by_kind else batch.ids
+                table = resident.values, resident.format
+                self._rows("look_up", batch, op, (y, *table, index, self.address(op.add)), then)
             case ops.Gather():
-                self._rows(
-                    "look_up", *row, self.address(op.x), Format.F32, self._picks, NULL, *then
-                )
+                table = self.address(op.x), Format.F32
+                self._rows("look_up", batch, op, (y, *table, batch.picks, NULL), then)
             case ops.Pool():
-                self._rows("pool", *row, self.address(op.x), self._offsets, *then)
+                self._rows("pool", batch, op, (y, self.address(op.x), batch.offsets), then)
             case ops.Normalise():
-                self._rows(
-                    "convert",
-                    bucket,
-                    op.axis,
-                    self.address(op.x),
-                    op.width,
-                    *resident.norm,
-                    y,
-                    Format.F32,
-                )
-                return False
+                self._rows("convert", batch, op, (self.address(op.x),), Next(*resident.norm, y))
             case ops.Attention():
-                self._attend(op, bucket[Axis.TOKENS])
-                return False
+                self._attend(op, batch, y, then.to)
             case ops.Linear():
-                split = resident.format is Format.SPLIT
-                bare = (
-                    not (split or resident.extra or op.gated or op.add)
-                    and op.activation is Activation.IDENTITY
-                )
-                self._device.multiply(
-                    y if bare else self._product,
-                    self._operand if self._needs_operand(op) else self.address(op.x),
-                    resident.values,
-                    (bucket[op.axis] * (2 if split else 1), *op.matrix.shape),
-                    Format.F16 if split else resident.format,
-                )
-                if bare:
-                    return False
-                epilogue = split, resident.extra, op.activation, op.gated, self.address(op.add)
-                self._rows("finish", *row, self._product, *epilogue, *then)
-        return then is not NOTHING_NEXT
+                self._multiply(op, batch, y, then)
+
+    def _can_feed(self, op: Tensor, after: Tensor) -> bool:
+        """Whether an op's last kernel can prepare the operand of the product that follows it."""
+        if not (isinstance(after, ops.Linear) and after.x is op and self._needs_operand(after)):
+            return False
+        if isinstance(op, ops.Attention):
+            in_halves = self._residents[op].format is self._residents[after].format is Format.F16
+            return in_halves and after.norm is None
+        return not isinstance(op, ops.Normalise)
 
     def _needs_operand(self, op: ops.Linear) -> bool:
         return op.norm is not None or self._residents[op].format is not Format.F32
 
-    def _operand_for(self, op: Tensor) -> tuple[Argument, ...]:
-        return *self._residents[op].norm, self._operand, self._residents[op].format
+    def _operand_for(self, op: Tensor) -> Next:
+        return Next(*self._residents[op].norm, self._operand, self._residents[op].format)
 
-    def _rows(self, kernel: str, bucket: Rows, axis: Axis, *arguments: Argument) -> None:
-        count = Pointer(self._counts + 4 * axis)
-        self._device.launch(kernel, (bucket[axis], 1), ROW_THREADS, (count, *arguments))
+    def _multiply(self, op: ops.Linear, batch: Batch, y: Pointer, then: Next) -> None:
+        resident, x = self._residents[op], self.address(op.x)
+        if self._needs_operand(op):
+            if self._feeds.get(op.x) is not op:
+                self._rows("convert", batch, op.x, (x,), self._operand_for(op))
+            x = self._operand
+        split = resident.format is Format.SPLIT
+        epilogue = split, resident.extra, op.activation, op.gated, self.address(op.add)
+        bare = not then.to and epilogue == (False, NULL, Activation.IDENTITY, False, NULL)
+        shape = batch.bucket[op.axis] * (2 if split else 1), *op.matrix.shape
+        stored = Format.F16 if split else resident.format
+        self._device.multiply(y if bare else self._product, x, resident.values, shape, stored)
+        if not bare:
+            self._rows("finish", batch, op, (y, self._product, *epilogue), then)
+
+    def _rows(
+        self, kernel: str, batch: Batch, of: Tensor, arguments: Sequence[Argument], then: Next
+    ) -> None:
+        blocks, threads = -(-of.width // (HELD * ROW_THREADS)), ROW_THREADS
+        if then.gain:  # a norm needs its whole row in one block
+            blocks, threads = 1, blocks * threads
+        if threads > MOST_THREADS:
+            raise CudaError(f"a norm of width {of.width} is not supported on CUDA")
+        count, grid = Pointer(batch.counts + 4 * of.axis), (batch.bucket[of.axis], blocks)
+        self._device.launch(kernel, grid, threads, (count, of.width, *arguments, *then))
 
     def _make_tables(self, op: ops.Attention) -> None:
         tokens, width = self.room[Axis.TOKENS], op.width // op.heads
@@ -156,33 +165,25 @@ class Launcher:
             table = op.relative.bucket(np.arange(-tokens, tokens)).astype(np.int32)
             self._tables[op.relative.bucket] = Pointer(self._store.put(table) + 4 * tokens)
 
-    def _attend(self, op: ops.Attention, tokens: int) -> None:
-        batch, width, resident = (
-            (self._counts, self._offsets),
-            op.width // op.heads,
-            self._residents[op],
-        )
-        rotary = self._tables.get((op.rotary_base, width), NULL)
-        split = self._planes, self.address(op.x), op.heads, width, tokens, op.scale, rotary
-        self._device.launch("split_heads", (tokens, 1), ROW_THREADS, (*batch, *split))
+    def _attend(self, op: ops.Attention, batch: Batch, y: Pointer, halves: Pointer) -> None:
+        tokens, width, resident = batch.bucket[0], op.width // op.heads, self._residents[op]
+        in_halves, window = resident.format is Format.F16, -1 if op.window is None else op.window
+        sequences = batch.counts, batch.offsets
 
-        buckets = (
-            (self._tables[op.relative.bucket], len(op.relative.keys)) if op.relative else (NULL, 0)
-        )
-        window = -1 if op.window is None else op.window
-        self._device.launch(
-            f"attend_{next(widest for widest in HEAD_WIDTHS if widest >= width)}",
-            (-(-tokens // QUERIES_PER_BLOCK), op.heads),
-            ATTENTION_THREADS,
-            (
-                *batch,
-                self.address(op),
-                self._planes,
-                width,
-                tokens,
-                window,
-                resident.values,
-                resident.extra,
-                *buckets,
-            ),
-        )
+        rotary = self._tables.get((op.rotary_base, width), NULL)
+        split = self._planes, in_halves, self.address(op.x), op.width, width, op.scale, rotary
+        grid = tokens, -(-op.width // ROW_THREADS)
+        self._device.launch("split_heads", grid, ROW_THREADS, (*sequences, *split))
+
+        arguments: tuple[Argument, ...]
+        if in_halves:
+            kernel, queries = f"attend_in_halves_{width}", HALF_QUERIES_PER_BLOCK
+            arguments = y, halves, self._planes, tokens, window
+        else:
+            widest = next(widest for widest in HEAD_WIDTHS if widest >= width)
+            kernel, queries, relative = f"attend_{widest}", QUERIES_PER_BLOCK, op.relative
+            buckets = (self._tables[relative.bucket], len(relative.keys)) if relative else (NULL, 0)
+            positions = resident.values, resident.extra, *buckets
+            arguments = y, self._planes, width, tokens, window, *positions
+        grid = -(-tokens // queries), op.heads
+        self._device.launch(kernel, grid, ATTENTION_THREADS, (*sequences, *arguments))

@@ -12,6 +12,7 @@ from .device import NULL, Device, Format, Memory, Pointer
 
 FORMS = {"fp32": Format.F32, "fp32-split": Format.SPLIT, "fp16": Format.F16, "bf16": Format.BF16}
 STORED = {np.dtype(np.float32): Format.F32, np.dtype(np.float16): Format.F16, BF16: Format.BF16}
+TENSOR_CORE_HEADS = (32, 64)
 
 
 class Resident(NamedTuple):
@@ -58,6 +59,9 @@ class Store:
             case ops.Attention() if op.relative:
                 queries = op.relative.queries * np.float32(op.scale)
                 return Resident(self.put(op.relative.keys.T), self.put(queries.T))
+            case ops.Attention() if form in (Format.F16, Format.BF16):
+                if self._device.capability >= 80 and op.width // op.heads in TENSOR_CORE_HEADS:
+                    return Resident(format=Format.F16)
         return Resident()
 
     def _norm(self, norm: Norm | None) -> tuple[Pointer, Pointer, float]:

@@ -1,10 +1,13 @@
-// Kernels that give one block to each row. Each ends by preparing its row for the product that
-// comes next, which saves that product a launch. The grid is a bucket's size; `rows`, in device
-// memory, says how much of it this batch fills. No header is included, so NVRTC needs no paths.
+// Kernels that work row by row. Each ends by preparing its row for the product that comes next,
+// which saves that product a launch. The grid's x is a bucket's size; `rows`, in device memory,
+// says how much of it this batch fills. No header is included, so NVRTC needs no paths.
+//
+// A short request waits on memory latency, not bandwidth. So a thread holds a few columns in
+// registers, and asks for all that it needs before it uses any.
 
 enum { F32, F16, BF16, SPLIT };
 enum { IDENTITY, RELU, GELU, SILU };
-constexpr int WARP = 32;
+constexpr int WARP = 32, HELD = 4;
 constexpr float REMAINDER_SCALE = 2048.0f;  // 2^11 keeps the remainder out of FP16's subnormals
 
 #ifndef EMULATED
@@ -48,59 +51,87 @@ __device__ inline float block_sum(float value) {
     return sum;
 }
 
-// Writes this block's row, normalised if there is a gain, to `out` in the given format. A thread
-// reads only the columns that it would have written, so the row may be fresh.
-__device__ inline void prepare(const float *row, int width, const float *gain, const float *shift,
-                               float eps, void *out, int format) {
-    if (!out) return;
-    float mean = 0, inverse = 1;
-    if (gain) {
-        float sum = 0, squares = 0;
-        for (int i = threadIdx.x; i < width; i += blockDim.x) sum += row[i];
-        mean = block_sum(sum) / width;
-        for (int i = threadIdx.x; i < width; i += blockDim.x) squares += (row[i] - mean) * (row[i] - mean);
-        inverse = 1 / sqrtf(block_sum(squares) / width + eps);
-    }
-    unsigned short *halves = static_cast<unsigned short *>(out);
-    for (int i = threadIdx.x; i < width; i += blockDim.x) {
-        float value = gain ? (row[i] - mean) * inverse * gain[i] + shift[i] : row[i];
-        size_t at = size_t(blockIdx.x) * width + i;
-        if (format == F32) static_cast<float *>(out)[at] = value;
-        else halves[at] = format == BF16 ? to_bfloat(value) : to_half(value);
-        if (format == SPLIT)
-            halves[at + size_t(gridDim.x) * width] = to_half((value - from_half(halves[at])) * REMAINDER_SCALE);
-    }
-}
-
+#define EACH_HELD _Pragma("unroll") for (int k = 0; k < HELD; k++)
 #define NEXT const float *gain, const float *shift, float eps, void *next, int next_format
-#define PREPARE(row) prepare(row, width, gain, shift, eps, next, next_format)
+
+// A thread's share of a row. A row that is normalised lies within one block.
+struct Share {
+    int width, column[HELD];  // past the row's end, its last column is read and not written
+    bool inside[HELD];
+    float value[HELD], gains[HELD], shifts[HELD];
+
+    __device__ Share(int width, const float *gain, const float *shift) : width(width) {
+        EACH_HELD {
+            int i = (blockIdx.y * HELD + k) * blockDim.x + threadIdx.x;
+            inside[k] = i < width, column[k] = min(i, width - 1);
+        }
+        load(gains, gain, 0), load(shifts, shift, 0);
+    }
+
+    // Zeros, if there is no such array.
+    __device__ void load(float (&into)[HELD], const float *array, size_t start) const {
+        EACH_HELD into[k] = array ? array[start + column[k]] : 0;
+    }
+
+    __device__ void normalise(float eps) {
+        float sum = 0, squares = 0;
+        EACH_HELD sum += inside[k] ? value[k] : 0;
+        float mean = block_sum(sum) / width;
+        EACH_HELD squares += inside[k] ? (value[k] - mean) * (value[k] - mean) : 0;
+        float inverse = 1 / sqrtf(block_sum(squares) / width + eps);
+        EACH_HELD value[k] = (value[k] - mean) * inverse * gains[k] + shifts[k];
+    }
+
+    __device__ void store(void *out, int format) const {
+        unsigned short *halves = static_cast<unsigned short *>(out);
+        EACH_HELD if (out && inside[k]) {
+            size_t at = size_t(blockIdx.x) * width + column[k];
+            unsigned short bits = format == BF16 ? to_bfloat(value[k]) : to_half(value[k]);
+            if (format == F32) static_cast<float *>(out)[at] = value[k];
+            else halves[at] = bits;
+            if (format == SPLIT)
+                halves[at + size_t(gridDim.x) * width] = to_half((value[k] - from_half(bits)) * REMAINDER_SCALE);
+        }
+    }
+
+    // `y` is null if only the next product reads this row, and `next` is null if none does.
+    __device__ void hand_on(float *y, bool normalised, float eps, void *next, int next_format) {
+        store(y, F32);
+        if (normalised) normalise(eps);
+        store(next, next_format);
+    }
+};
 
 // Layer norm, or a change of format, on its own.
-extern "C" __global__ void convert(const int *rows, const float *x, int width, NEXT) {
-    if (blockIdx.x < *rows) PREPARE(x + size_t(blockIdx.x) * width);
+extern "C" __global__ void convert(const int *rows, int width, const float *x, NEXT) {
+    if (blockIdx.x >= *rows) return;
+    Share row(width, gain, shift);
+    row.load(row.value, x, size_t(blockIdx.x) * width);
+    row.hand_on(nullptr, gain, eps, next, next_format);
 }
 
 // Embedding and gather: y[r] = table[index[r]] + add[r].
-extern "C" __global__ void look_up(const int *rows, float *y, int width, const void *table, int format,
+extern "C" __global__ void look_up(const int *rows, int width, float *y, const void *table, int format,
                                    const int *index, const float *add, NEXT) {
     if (blockIdx.x >= *rows) return;
-    size_t row = size_t(blockIdx.x) * width, source = size_t(index[blockIdx.x]) * width;
-    for (int i = threadIdx.x; i < width; i += blockDim.x)
-        y[row + i] = read(table, format, source + i) + (add ? add[row + i] : 0);
-    PREPARE(y + row);
+    Share row(width, gain, shift);
+    row.load(row.value, add, size_t(blockIdx.x) * width);
+    EACH_HELD row.value[k] += read(table, format, size_t(index[blockIdx.x]) * width + row.column[k]);
+    row.hand_on(y, gain, eps, next, next_format);
 }
 
 // y[sequence] = the mean of its rows, then its first row.
-extern "C" __global__ void pool(const int *rows, float *y, int width, const float *x, const int *offsets, NEXT) {
+extern "C" __global__ void pool(const int *rows, int width, float *y, const float *x, const int *offsets, NEXT) {
     if (blockIdx.x >= *rows) return;
-    int first = offsets[blockIdx.x], half = width / 2;
-    for (int i = threadIdx.x; i < width; i += blockDim.x) {
-        int count = i < half ? offsets[blockIdx.x + 1] - first : 1;
-        float sum = 0;
-        for (int r = first; r < first + count; r++) sum += x[size_t(r) * half + i % half];
-        y[size_t(blockIdx.x) * width + i] = sum / count;
-    }
-    PREPARE(y + size_t(blockIdx.x) * width);
+    Share row(width, gain, shift);
+    int first = offsets[blockIdx.x], count = offsets[blockIdx.x + 1] - first, half = width / 2;
+    const float *top[HELD];
+    float sum[HELD] = {};
+    EACH_HELD top[k] = x + size_t(first) * half + row.column[k] % half;
+#pragma unroll 8
+    for (int r = 0; r < count; r++) EACH_HELD sum[k] += top[k][size_t(r) * half];
+    EACH_HELD row.value[k] = row.column[k] < half ? sum[k] / count : *top[k];
+    row.hand_on(y, gain, eps, next, next_format);
 }
 
 __device__ inline float activate(float x, int activation) {
@@ -110,19 +141,23 @@ __device__ inline float activate(float x, int activation) {
 }
 
 // What follows a product: bias, activation, gate and residual.
-extern "C" __global__ void finish(const int *rows, float *y, int width, const float *product, int split,
+extern "C" __global__ void finish(const int *rows, int width, float *y, const float *product, int split,
                                   const float *bias, int activation, int gated, const float *add, NEXT) {
     if (blockIdx.x >= *rows) return;
-    int columns = gated ? 2 * width : width;
-    const float *main = product + size_t(blockIdx.x) * columns;
-    auto column = [&](int i) {
-        float remainder = split ? main[size_t(gridDim.x) * columns + i] / REMAINDER_SCALE : 0;
-        return main[i] + remainder + (bias ? bias[i] : 0);
-    };
-    size_t row = size_t(blockIdx.x) * width;
-    for (int i = threadIdx.x; i < width; i += blockDim.x) {
-        float value = activate(column(i), activation) * (gated ? column(width + i) : 1);
-        y[row + i] = value + (add ? add[row + i] : 0);
+    Share row(width, gain, shift);
+    size_t columns = gated ? 2 * width : width;
+    float added[HELD], main[2][HELD], remainder[2][HELD], biases[2][HELD];
+    row.load(added, add, size_t(blockIdx.x) * width);
+#pragma unroll
+    for (int gate = 0; gate < 2; gate++) {
+        bool wanted = gate <= gated;
+        row.load(main[gate], wanted ? product : nullptr, blockIdx.x * columns + gate * width);
+        row.load(remainder[gate], wanted && split ? product : nullptr, (gridDim.x + blockIdx.x) * columns + gate * width);
+        row.load(biases[gate], wanted ? bias : nullptr, gate * width);
     }
-    PREPARE(y + row);
+    EACH_HELD {
+        auto whole = [&](int gate) { return main[gate][k] + remainder[gate][k] / REMAINDER_SCALE + biases[gate][k]; };
+        row.value[k] = activate(whole(0), activation) * (gated ? whole(1) : 1) + added[k];
+    }
+    row.hand_on(y, gain, eps, next, next_format);
 }

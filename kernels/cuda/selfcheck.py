@@ -20,7 +20,7 @@ BATCHES = (
 
 
 def relative_error(found: Floats, expected: Floats) -> float:
-    return float(np.linalg.norm(found - expected) / np.linalg.norm(expected))
+    return float(np.linalg.norm(found - expected) / (np.linalg.norm(expected) or 1))
 
 
 def every_op() -> Graph:
@@ -38,10 +38,11 @@ def every_op() -> Graph:
     qkv = ops.linear(x, matrix(3 * width, bias=False), norm=norm)
     relative = Relative(values(16, width), values(16, width), lambda d: np.clip(d + 8, 0, 15))
     hidden = ops.linear(ops.normalise(x, norm), matrix(192), activation=Activation.GELU, gated=True)
+    mixed = ops.attention(qkv, 2, rotary_base=1.6e5)
     return Graph(
         {
             "windowed attention": ops.attention(qkv, 4, rotary_base=1e4, window=5),
-            "global attention": ops.attention(qkv, 2, rotary_base=1.6e5),
+            "global attention": ops.linear(mixed, matrix(width)),
             "relative attention": ops.relative_attention(qkv, 1, relative),
             "gated layer": ops.linear(hidden, matrix(width, 96), add=x),
             "gather": ops.linear(ops.gather(x), matrix(5), activation=Activation.RELU),

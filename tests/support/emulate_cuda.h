@@ -18,12 +18,17 @@
 #define __global__
 #define __device__
 #define __shared__ static
+#define __align__(bytes) __attribute__((aligned(bytes)))
+#define __expf std::exp
+#define __ldg(address) (*(address))
 
 using std::max;
 using std::min;
 using std::size_t;
 
 static struct { unsigned x, y; } threadIdx, blockIdx, blockDim, gridDim;
+struct uint2 { unsigned x, y; };
+struct alignas(16) uint4 { unsigned x, y, z, w; };
 
 template <class To, class From> To recast(From from) {
     To to;
@@ -41,10 +46,13 @@ inline float from_half(unsigned short bits) {
 
 inline unsigned short round_to_half(float value) {
     if (value != value) return 0x7e00;
+    if (std::fabs(value) >= 65520) return std::signbit(value) << 15 | 0x7c00;
     int exponent = max(value ? std::ilogb(value) : -14, -14);
     int steps = std::nearbyint(std::ldexp(std::fabs(value), 10 - exponent));
     return std::signbit(value) << 15 | (((exponent + 14) << 10) + steps);
 }
+
+inline unsigned two_halves(float low, float high) { return round_to_half(low) | unsigned(round_to_half(high)) << 16; }
 
 namespace emulation {
 
@@ -139,6 +147,20 @@ inline float __shfl_xor_sync(unsigned, float value, int distance) {
     float taken = emulation::offered[threadIdx.x ^ distance];
     __syncwarp();
     return taken;
+}
+
+// PTX's mma.m16n8k16, with the lanes' shares as attention.cu describes them.
+inline void multiply_add(float (&c)[2][2], uint2 upper, uint2 lower, uint2 b) {
+    static float terms[3][8][16];
+    int g = threadIdx.x % 32 / 4, t = threadIdx.x % 4;
+    const uint2 given[] = {upper, lower, b};
+    for (int m = 0; m < 3; m++)
+        for (int i = 0; i < 4; i++) terms[m][g][4 * t + i] = from_half((i < 2 ? given[m].x : given[m].y) >> i % 2 * 16);
+    __syncwarp();
+    for (int r = 0; r < 2; r++)
+        for (int n = 0; n < 2; n++)
+            for (int i = 0; i < 16; i++) c[r][n] += terms[r][g][i] * terms[2][2 * t + n][i];
+    __syncwarp();
 }
 
 #define EXPORT(name) \
