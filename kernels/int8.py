@@ -22,7 +22,7 @@ def rotate(x: Floats) -> Floats:
 def quantise(x: Floats) -> tuple[Floats, Floats]:
     """Whole numbers from -127 to 127, and each row's scale."""
     peak = np.abs(x).max(axis=1, keepdims=True, initial=1e-30)
-    return np.rint(x * (127 / peak)), peak / 127
+    return np.rint(x * (127 / peak)), np.divide(peak, 127, dtype=np.float32)
 
 
 class Product:
