@@ -2,10 +2,10 @@
 
 import msgspec
 
-from .gate import Decision, decide_early
-from .needs import Needs, read_needs
-from .opening import Opening, read_opening, read_text
-from .policy import Policy
+from .conversation.needs import Needs, read_needs
+from .conversation.opening import Opening, read_opening, read_text
+from .policy.compiled import Policy
+from .policy.gate import Decision, decide_early
 from .wire import Json
 
 

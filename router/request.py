@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from .policy_syntax import suggest
+from .policy.syntax import suggest
 from .presets import Preset, Presets
 from .questions import read_questions
 from .wire import Job, Json, Question, RequestError, as_text, invalid

@@ -1,4 +1,4 @@
-"""The scorer process: jobs on standard input, reports on standard output. See docs/scorers.md."""
+"""The scorer process: jobs on standard input, and reports on standard output."""
 
 import ctypes
 import gc

@@ -28,7 +28,7 @@ class Npu:
         if not found:
             raise DeviceError(
                 "the NPU scorer is a stub with no kernels of its own. Install an add-on package "
-                f'with a "{GROUP}" entry point (see docs/scorers.md), or use --scorers cpu.'
+                f'with a "{GROUP}" entry point (docs/reference/scorers.md), or use --scorers cpu.'
             )
         self.kernels = found[0].name
         self._add_on: AddOn = found[0].load()

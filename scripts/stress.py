@@ -22,7 +22,7 @@ from typing import Any
 
 import psutil
 
-from turnout.daemon.lines.stopwatch import Parent
+from turnout.daemon.tools.measuring.stopwatch import Parent
 
 sys.path += [str(Path(__file__).with_name(folder)) for folder in ("bench", "chaos")]
 import hogs

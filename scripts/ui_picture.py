@@ -1,7 +1,7 @@
 """Pictures of /ui in Chromium. The classifier is real; the targets are mocks, and one goes down.
 
 Usage: ui_picture.py FOLDER. docs/ui.png is its wide-light.png, and the report in
-docs/traffic.md is of its requests.jsonl.
+docs/guides/traffic.md is of its requests.jsonl.
 """
 
 import json

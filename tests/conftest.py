@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 import uvloop
+from hypothesis import HealthCheck, settings
 
 # `kernels/` in the checkout would hide the package of that name.
 ROOT = Path(__file__).resolve().parents[1]
@@ -15,6 +16,15 @@ for name in [name for name in os.environ if name.startswith("TURNOUT_")]:
 os.environ["TURNOUT_CACHE_DIR"] = str(ROOT / ".prepared_cache")  # not the user's own
 os.environ["OPENBLAS_NUM_THREADS"] = "1"  # its spare threads would spin on the other workers' cores
 pytest.register_assert_rewrite("harness", "cases")
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=[*HealthCheck]
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _state_home(tmp_path_factory):
+    os.environ["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("state"))  # not the user's own
 
 
 @pytest.fixture(scope="session")

@@ -1,4 +1,4 @@
-"""The layering of imports, old import paths, and installing with and without a compiler."""
+"""The layering of imports, the public names, and installing with and without a compiler."""
 
 import ast
 import os
@@ -6,11 +6,11 @@ import shutil
 import subprocess
 import sys
 from importlib import import_module
-from importlib.util import resolve_name
+from importlib.util import find_spec, resolve_name
 from pathlib import Path
 
 import pytest
-from harness import DATA, ROOT, Daemon, eventually, turnout
+from harness import ROOT, Daemon, eventually, turnout
 
 MAY_IMPORT = {
     "config": ("config",),
@@ -52,34 +52,13 @@ def test_what_the_backends_share_imports_none_of_them():
     assert backends and not {name for name in found if name.startswith(tuple(backends))}
 
 
-def test_what_the_first_release_imported_still_imports():
-    """A line is a module of 0.1, and the names that its manual, tests or scripts used."""
-    for line in (DATA / "imports-0.1.txt").read_text().splitlines():
-        path, *names = line.split()
-        module = import_module(path)
-        assert [name for name in names if not hasattr(module, name)] == [], path
-        assert sys.modules[module.__name__] is module
-
-
-def test_a_name_that_left_its_module_still_imports_from_it():
-    from turnout.daemon.process import Identified, read_report
-    from turnout.kernels.native import Format
-
-    assert read_report(b'junk{"id":7}').id == Identified(7).id
-    assert [Format.F32, Format.F16, Format.BF16, Format.INT8] == [0, 1, 2, 3]
-
-
-def test_an_old_path_is_the_module_itself_and_costs_nothing_until_it_is_used():
-    program = """
-import sys, turnout.daemon.cli
-assert "turnout._moved" not in sys.modules
-from turnout.daemon.labelled import tables
-from turnout.daemon.examples.tables import BadFile, FileRow
-assert (tables.BadFile, tables.Row) == (BadFile, FileRow)
-import turnout.daemon.labelled.nothing
-"""
-    done = subprocess.run([sys.executable, "-P", "-c", program], capture_output=True, text=True)
-    assert done.stderr.endswith("No module named 'turnout.daemon.labelled.nothing'\n")
+def test_the_public_names_are_those_that_the_manual_shows():
+    package = import_module("turnout")
+    replies = ["DecideReply", "RouteReply", "StatusReply"]
+    assert set(package.__all__) == {"AsyncRouter", "Router", "RequestError", "SetupError", *replies}
+    assert all(getattr(package, name) for name in package.__all__)
+    assert not find_spec("ray") or callable(package.ray_app)
+    assert import_module("turnout.kernels.ops").Graph
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")

@@ -9,8 +9,8 @@ from dataclasses import fields
 
 from ...router.wire import Json
 from ..errors import SetupError
-from ..lines.stopwatch import Parent
 from ..settings import Settings
+from ..tools.measuring.stopwatch import Parent
 from .options import Parser, ranged
 
 REQUESTS = (

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from ...config.devices import DEVICES, device_of
 from ..core.service import Service
-from ..lines.session import Session
+from ..frontends.lines.session import Session
 from ..models.names import LAYA_VARIANTS, resolve
 from ..system.logs import log
 from .lifetime import end_with_parent, run_service

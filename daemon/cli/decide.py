@@ -9,12 +9,12 @@ from typing import Any
 
 from ...router.wire import Json, decode
 from ..core.admission import Permit
+from ..core.batch import ask_batch, backend_of
 from ..core.callbacks import Cancel, Reply
-from ..core.envelope import ask_batch, backend_of
 from ..core.service import Service
 from ..errors import SetupError
-from ..lines.document import Input, open_input
-from ..lines.session import Session
+from ..frontends.lines.document import Input, open_input
+from ..frontends.lines.session import Session
 from ..models.names import LAYA_VARIANTS, Model, resolve
 from ..settings import Settings
 from ..system.logs import log
@@ -109,13 +109,13 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _run_on_ray(args: argparse.Namespace, settings: Settings, source: Input) -> int:
-    from ..cluster.connection import check_room, connected
-    from ..cluster.resources import portable, resources
+    from ..frontends.ray.connection import check_room, connected
+    from ..frontends.ray.resources import portable, resources
 
     settings, output = portable(replace(settings, route_policy=None)), sys.stdout.buffer
     each = resources(settings)
     with redirect_stdout(sys.stderr), connected(args.ray, relay_logs=False):
-        from ..cluster.labelling import label
+        from ..frontends.ray.labelling import label
 
         check_room(args.ray, args.replicas or 1, each)
         for line in label(source.descriptor, settings, args.variant, args.op, args.replicas):

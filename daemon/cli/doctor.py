@@ -16,7 +16,7 @@ import uvloop
 
 from ... import __version__
 from ...config.devices import DEVICES, Device, Driver
-from ...router.policy import Policy
+from ...router.policy.compiled import Policy
 from ..core.policy_source import policy_path
 from ..core.service import Service
 from ..errors import SetupError
@@ -88,7 +88,7 @@ def _check_targets(policy: Policy) -> int:
     if not find_spec("aiohttp"):
         _show("problem", 'the targets cannot be checked without the "http" extra')
         return 1
-    from ..survey.checking import check
+    from ..tools.discovery.checking import check
 
     checkups = uvloop.run(check(policy.targets))
     for name, state, problems in checkups:

@@ -9,22 +9,22 @@ from pathlib import Path
 import msgspec
 
 from ...config.families import OUTCOMES
-from ...router.gate import UNKNOWN
-from ...router.opening import read_opening
+from ...router.conversation.opening import read_opening
+from ...router.policy.gate import UNKNOWN
 from ...router.wire import Json, encode
 from ..core.service import Service
 from ..errors import SetupError
-from ..examples import page
-from ..examples.asking import route_all, with_known_labels, with_named_labels
-from ..examples.columns import CLASS, TEXT
-from ..examples.reading import Example, examples_in, rows_of
-from ..examples.scope import in_words, keeps_class, scope_of, with_scope
-from ..examples.scores import Evaluation, Mistake, Prediction, score
-from ..examples.terminal import by_class, headline, percent, snippet, table, threshold_rows
-from ..examples.typed_cases import are_typed
-from ..outcomes import prices
-from ..outcomes.reading import holds_outcomes, layouts, trials_in
 from ..system.logs import log
+from ..tools.datasets.columns import CLASS, TEXT
+from ..tools.datasets.labelled import Example, examples_in, rows_of
+from ..tools.datasets.outcomes import holds_outcomes, layouts, trials_in
+from ..tools.datasets.typed_cases import are_typed
+from ..tools.evaluation import prices
+from ..tools.evaluation.routing import route_all, with_known_labels, with_named_labels
+from ..tools.evaluation.scope import in_words, keeps_class, scope_of, with_scope
+from ..tools.evaluation.scores import Evaluation, Mistake, Prediction, score
+from ..tools.reports import classes as page
+from ..tools.reports.terminal import by_class, headline, percent, snippet, table, threshold_rows
 from . import evaluate_outcomes, evaluate_typed
 from .bench import percentiles
 from .options import Parser, check_writable, ranged, settings_from

@@ -10,9 +10,9 @@ import msgspec
 from ...router.wire import encode
 from ..core.service import Service
 from ..errors import SetupError
-from ..outcomes import report
-from ..outcomes.evaluating import evaluate
-from ..outcomes.reading import Trial
+from ..tools.datasets.outcomes import Trial
+from ..tools.evaluation.outcomes import evaluate
+from ..tools.reports import outcomes as report
 from .options import settings_from
 
 

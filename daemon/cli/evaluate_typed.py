@@ -10,11 +10,11 @@ from ...router.wire import RequestError, encode
 from ..core.preset_source import read_questions_file
 from ..core.service import Service
 from ..errors import SetupError
-from ..examples.columns import CLASS, TEXT
-from ..examples.reading import examples_in
-from ..examples.tables import FileRow
-from ..examples.typed_cases import Case, cases_in, cases_of
-from ..examples.typed_scores import as_report, evaluate
+from ..tools.datasets.columns import CLASS, TEXT
+from ..tools.datasets.labelled import examples_in
+from ..tools.datasets.tables import FileRow
+from ..tools.datasets.typed_cases import Case, cases_in, cases_of
+from ..tools.evaluation.typed_scores import as_report, evaluate
 from .options import settings_from
 
 

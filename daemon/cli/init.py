@@ -13,16 +13,16 @@ from urllib.parse import urlsplit
 import uvloop
 
 from ...config import FOLDER
-from ...router.policy_file import PolicyError, check_url
-from ...router.target import is_hosted, without_secrets
+from ...router.policy.compiler import PolicyError, check_url
+from ...router.policy.target import is_hosted, without_secrets
 from ..core.policy_source import STARTER
 from ..errors import SetupError
 from ..system.logs import CONTROL_CHARACTERS, log
 from .options import Parser, check_writable, require_http
 
 if TYPE_CHECKING:
-    from ..survey.offer import Offer
-    from ..survey.servers import Server
+    from ..tools.discovery.offer import Offer
+    from ..tools.discovery.servers import Server
 
 MOST_HOSTED_MODELS = 12
 VARIABLE = re.compile(r"[A-Z_][A-Z\d_]*")
@@ -51,9 +51,9 @@ def configure(parser: Parser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     require_http()
-    from ..survey import planning
-    from ..survey.advice import advice
-    from ..survey.servers import Site, survey
+    from ..tools.discovery import planning
+    from ..tools.discovery.advice import advice
+    from ..tools.discovery.servers import Site, survey
 
     out = Path(args.out).expanduser()
     if os.path.lexists(out) and not args.force:

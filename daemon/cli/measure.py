@@ -10,24 +10,24 @@ from typing import TYPE_CHECKING
 
 import uvloop
 
-from ...router.bodies import listed
-from ...router.needs import read_needs
-from ...router.opening import read_opening
-from ...router.policy import Policy
-from ...router.policy_file import decode_text
+from ...router.conversation.bodies import listed
+from ...router.conversation.needs import read_needs
+from ...router.conversation.opening import read_opening
+from ...router.policy.compiled import Policy
+from ...router.policy.compiler import decode_text
 from ...router.wire import Json
 from ..core.policy_source import policy_path
 from ..core.service import Service
 from ..errors import SetupError
-from ..examples.asking import route_all, with_known_labels
-from ..examples.reading import Example, read_examples
-from ..examples.terminal import Progress, table
-from ..outcomes.matching import MATCHES
 from ..system.logs import log
+from ..tools.datasets.labelled import Example, read_examples
+from ..tools.evaluation.routing import route_all, with_known_labels
+from ..tools.measuring.matching import MATCHES
+from ..tools.reports.terminal import Progress, table
 from .options import Parser, check_writable, ranged, refuse_flags, require_http, settings_from
 
 if TYPE_CHECKING:
-    from ..examples.timing import Timing
+    from ..tools.measuring.timing import Timing
 
 SAMPLES, OUTPUT_TOKENS = 6, 128
 OUTCOMES_FLAGS = ("match", "answer_column", "score_command", "judge", "parallel", "dry_run", "yes")
@@ -145,9 +145,9 @@ async def _time_all(
     samples: dict[str, list[Example]],
     args: argparse.Namespace,
 ) -> Timings:
-    from ..examples.timing import time_reply
     from ..targets.failures import Down
     from ..targets.pool import Pool
+    from ..tools.measuring.timing import time_reply
 
     pool, progress, done = Pool(policy), Progress(), 0
     timings: Timings = {}
@@ -208,7 +208,7 @@ def _propose(
     fields: Json, policy: Policy, targets: Sequence[str], timings: Timings, router_ms: float
 ) -> list[str]:
     """Changes the rows in `fields` that should change, and says what it found."""
-    from ..examples.proposal import judge
+    from ..tools.measuring.proposal import judge
 
     lines, chosen, changed = [], set(), False
     for label, by_target in timings.items():

@@ -8,18 +8,18 @@ from pathlib import Path
 import uvloop
 
 from ...router.cache import digest
-from ...router.policy_file import suggest
+from ...router.policy.compiler import suggest
 from ...router.wire import as_text
 from ..core.service import Service
 from ..errors import SetupError
-from ..examples.columns import CLASS, TEXT
-from ..examples.reading import rows_of
-from ..examples.terminal import table
-from ..outcomes.collecting import Item, Plan, collect
-from ..outcomes.estimates import mean_score
-from ..outcomes.grading import ByAnswer, ByCommand, ByJudge, Grader
-from ..outcomes.ledger import Ledger, entry_for, merge, read_entries
-from ..outcomes.tasks import ANSWER, Task, confined, tasks_in
+from ..tools.datasets.columns import CLASS, TEXT
+from ..tools.datasets.labelled import rows_of
+from ..tools.evaluation.intervals import mean_score
+from ..tools.measuring.collecting import Item, Plan, collect
+from ..tools.measuring.grading import ByAnswer, ByCommand, ByJudge, Grader
+from ..tools.measuring.ledger import Ledger, entry_for, merge, read_entries
+from ..tools.measuring.tasks import ANSWER, Task, confined, tasks_in
+from ..tools.reports.terminal import table
 from .options import check_writable
 
 OUTPUT_TOKENS, PARALLEL = 512, 4

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from ...router.wire import encode
 from ...router.wire.logs import LoggedRequest
-from ..core.log_summary import Spread, Summary, Totals, read_log, summarise
-from ..examples.terminal import percent, snippet, table
+from ..tools.reports.terminal import percent, snippet, table
+from ..tools.reports.traffic import Spread, Summary, Totals, read_log, summarise
 from .options import Parser
 
 COLUMNS = ("requests", "share", "failed", "first token", "whole reply", "tokens in", "out")

@@ -18,7 +18,7 @@ from .lifetime import run_service
 from .options import Parser, ranged, require_http, settings_from
 
 if TYPE_CHECKING:
-    from ..http.server import Options
+    from ..frontends.http.server import Options
 
 
 def configure(parser: Parser) -> None:
@@ -96,11 +96,11 @@ def run(args: argparse.Namespace, model: Model | None = None) -> int:
         )
     settings = settings_from(args)
     if args.ray:
-        from ..cluster.driver import serve_on_ray
+        from ..frontends.ray.driver import serve_on_ray
 
         serve_on_ray(args, settings, model or resolve(settings.model))
         return 0
-    from ..http.server import Server
+    from ..frontends.http.server import Server
 
     service, options = assemble(args, settings, model)
 
@@ -121,8 +121,8 @@ def assemble(
     args: argparse.Namespace, settings: Settings, model: Model | None
 ) -> tuple[Service, "Options"]:
     """What one server is made of, in this process or in a replica."""
-    from ..http.server import Options
-    from ..targets.calls import credentials
+    from ..frontends.http.server import Options
+    from ..targets.client import credentials
     from ..targets.failures import Down
 
     service = Service(settings, model, max_pending=args.max_pending)

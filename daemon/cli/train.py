@@ -8,24 +8,24 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from ...router.gate import UNKNOWN
-from ...router.policy_file import suggest
-from ...router.wire import MIN_LIKENESS, Lesson, confidence, encode
+from ...router.policy.compiler import suggest
+from ...router.policy.gate import UNKNOWN
+from ...router.wire import MIN_LIKENESS, TrainRequest, confidence, encode
 from ..core.policy_source import STARTER
 from ..errors import SetupError
-from ..examples.columns import CLASS, TEXT
-from ..examples.descriptions import read_descriptions
-from ..examples.folders import drafted, starter_policy
-from ..examples.reading import Example, examples_in, rows_of
-from ..examples.scores import Prediction, score, summarise, threshold_for
-from ..examples.terminal import by_class, headline, percent, snippet
-from ..examples.training import run_trainer, text_to_learn
 from ..models import hub
 from ..models.names import DEFAULT_ENCODER
-from ..outcomes.reading import holds_outcomes, layouts, trials_in
 from ..settings import Settings
 from ..system.hardware import usable_cores
 from ..system.logs import log
+from ..tools.datasets.columns import CLASS, TEXT
+from ..tools.datasets.descriptions import read_descriptions
+from ..tools.datasets.labelled import Example, examples_in, rows_of
+from ..tools.datasets.outcomes import holds_outcomes, layouts, trials_in
+from ..tools.evaluation.scores import Prediction, score, summarise, threshold_for
+from ..tools.reports.terminal import by_class, headline, percent, snippet
+from ..tools.training.folders import drafted, starter_policy
+from ..tools.training.process import run_trainer, text_to_learn
 from . import train_outcomes
 from .options import Parser, ranged, refuse_flags
 
@@ -74,7 +74,7 @@ def run(args: argparse.Namespace) -> int:
         )
         encoder = str(hub.fetch(DEFAULT_ENCODER))
         result = run_trainer(
-            Lesson(
+            TrainRequest(
                 texts, labels, classes, DEFAULT_ENCODER, encoder, threads, str(draft), descriptions
             )
         )

@@ -9,19 +9,20 @@ from pathlib import Path
 
 import msgspec
 
-from ...router.policy_file import declared_targets
-from ...router.policy_syntax import PolicyError
-from ...router.target import Target
+from ...router.policy.compiler import declared_targets
+from ...router.policy.syntax import PolicyError
+from ...router.policy.target import Target
 from ...router.wire import encode
 from ..core.policy_source import STARTER, load_policy
 from ..errors import SetupError
 from ..models.names import resolve
-from ..outcomes import prices, report
-from ..outcomes.appraisal import KEEP_QUALITY, Goal
-from ..outcomes.learning import learn
-from ..outcomes.reading import Trial, targets_of
 from ..settings import Settings
 from ..system.logs import log
+from ..tools.datasets.outcomes import Trial, targets_of
+from ..tools.evaluation import prices
+from ..tools.evaluation.cost_quality import KEEP_QUALITY, Goal
+from ..tools.reports import outcomes as report
+from ..tools.training.outcomes import learn
 from .options import Parser, check_writable
 
 FLAGS = ("route_policy", "keep_quality", "budget", "report")
@@ -103,7 +104,7 @@ def _check_policy(
         policy = load_policy(chosen, resolve(folder))
     except SetupError as error:
         return log.warning("the policy needs a change before it can serve this model: %s", error)
-    if policy.tariff and policy.tariff.cost_weight != weight:
+    if policy.cost_model and policy.cost_model.cost_weight != weight:
         log.warning("the policy's cost_weight will replace the %g that training chose", weight)
     for name, price in priced.items():
         if (

@@ -11,7 +11,7 @@ from collections import Counter, deque
 from collections.abc import Callable, Mapping
 
 from ...router.wire import RequestError
-from ..scoring.ticket import Lane
+from ..scoring.jobs import Lane
 
 MOST_JOBS = 4096
 MOST_BYTES = 512 << 20

@@ -6,14 +6,14 @@ from functools import partial
 import msgspec
 
 from ...router.cache import Cache, digest
-from ...router.gate import Decision, classify_job
-from ...router.policy import Policy
+from ...router.policy.compiled import Policy
+from ...router.policy.gate import Decision, classify_job
 from ...router.reading import Reading
 from ...router.wire import Report, RequestError, encode
-from ..scoring.ticket import Outcome, Ticket
+from ..scoring.jobs import Outcome, Ticket
 from .admission import Overloaded, Permit
 from .callbacks import Cancel, nothing
-from .errand import Errands
+from .pending import Errands
 
 CACHED_OPENINGS = 8192
 
@@ -26,7 +26,7 @@ class Scored(msgspec.Struct):
     heard: bool = False
 
 
-class Triage:
+class Classifier:
     def __init__(self, errands: Errands) -> None:
         self._errands = errands
         self.cache: Cache[Scored] = Cache(CACHED_OPENINGS)
@@ -58,7 +58,7 @@ class Triage:
             done(msgspec.structs.replace(kept.decision, source=source))
 
         keep, recall = partial(self._keep, key), partial(self._recall, key)
-        targets = policy.tariff.prices if policy.tariff else ()
+        targets = policy.cost_model.prices if policy.cost_model else ()
         ticket = Ticket(job, key, policy.classes, keep, recall, targets)
         return self._errands.run(ticket, permit, deadline_ms, scored)
 

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable
 
 from ...router.cache import Cache, digest
-from ...router.gate import Decision, excerpt
+from ...router.policy.gate import Decision, excerpt
 from ...router.wire.logs import DECISION_LOG_VERSION, LoggedDecision
 from ..system.logs import LogFile, timestamp
 

@@ -4,8 +4,8 @@ import math
 from collections import Counter
 
 from ...router.wire import RequestError
+from ..scoring.jobs import Lane, Outcome, Ticket, Waiter
 from ..scoring.supervisor import Supervisor
-from ..scoring.ticket import Lane, Outcome, Ticket, Waiter
 from ..settings import ROUTE_DEADLINE_MS
 from ..system.clock import Clock, Timer
 from .admission import Admission, Permit, Seat

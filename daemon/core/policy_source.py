@@ -4,8 +4,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 from ...config import FOLDER
-from ...router.policy import Policy
-from ...router.policy_file import PolicyError, compile_policy
+from ...router.policy.compiled import Policy
+from ...router.policy.compiler import PolicyError, compile_policy
 from ...router.wire import RequestError, invalid
 from ..errors import SetupError
 from ..models.names import Model

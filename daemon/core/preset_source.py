@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from ...config import shipped
-from ...router.policy_syntax import PolicyError, parse
+from ...router.policy.syntax import PolicyError, parse
 from ...router.presets import Presets, read_presets
 from ...router.text import decode_text
 from ..errors import SetupError

@@ -4,10 +4,10 @@ from collections.abc import Collection, Mapping, Sequence
 
 import msgspec
 
-from ...router.gate import Decision
-from ...router.needs import Needs
-from ...router.policy import NoTarget, Policy
-from ...router.target import Api
+from ...router.conversation.needs import Needs
+from ...router.policy.compiled import NoTarget, Policy
+from ...router.policy.gate import Decision
+from ...router.policy.target import Api
 
 
 class Outlook:
@@ -56,11 +56,11 @@ def place(
             raise NoTarget(message, {name: down[name]})
         return name
     prefer = demand.prefer
-    if decision.scores and (tariff := policy.tariff):
-        ranking = tariff.ranking(decision.scores)
+    if decision.scores and (cost_model := policy.cost_model):
+        ranking = cost_model.ranking(decision.scores)
         prefer = prefer | {name: "the highest sum left" for name in ranking if name not in prefer}
         if steps is not None:
-            steps += [tariff.reckoning(name, decision.scores) for name in ranking]
+            steps += [cost_model.reckoning(name, decision.scores) for name in ranking]
     return policy.choose(
         decision.label,
         decision.confidence,

@@ -8,26 +8,26 @@ from typing import Any
 
 import msgspec
 
-from ...router.gate import Decision, excerpt
-from ...router.policy import Policy
+from ...router.policy.compiled import Policy
+from ...router.policy.gate import Decision, excerpt
 from ...router.reading import Reading, read
 from ...router.request import Control, Decide, Route, read_request
 from ...router.wire import PROTOCOL, Json, RequestError
 from ...router.wire.replies import Explanation, Greeting, Status
 from ..models.names import Model, resolve
-from ..scoring.roster import Spec, roster, scorer_names
-from ..scoring.ticket import Outcome, Ticket
+from ..scoring.jobs import Outcome, Ticket
+from ..scoring.specs import Spec, roster, scorer_names
 from ..settings import Settings
 from ..system.clock import Clock
 from ..system.logs import LogFile, log
 from .admission import Permit
 from .callbacks import LARGE_BYTES, Cancel, Reply, aside, awaited, nothing
+from .classifier import Classifier
 from .decision_log import DecisionLog
-from .errand import Errands
-from .placing import Demand, Outlook, place
+from .pending import Errands
 from .policy_source import PolicySource
 from .preset_source import load_presets
-from .triage import Triage
+from .selection import Demand, Outlook, place
 
 
 class ReadRoute(msgspec.Struct):
@@ -57,7 +57,7 @@ class Service:
         self.clock = clock or Clock()
         self._errands = Errands(settings.deadline_ms, max_pending, self.clock)
         self.admission, self.supervisor = self._errands.admission, self._errands.supervisor
-        self.triage = Triage(self._errands)
+        self.classifier = Classifier(self._errands)
         self.outlook = Outlook()
         self.decisions = DecisionLog(settings.log_decisions, settings.log_text)
         self.log_files: list[LogFile] = [self.decisions.file] if self.decisions.file else []
@@ -101,7 +101,7 @@ class Service:
             **msgspec.structs.asdict(self.greeting()),
             counts=dict(self.counts),
             queue_depth=self.admission.queue_depth,
-            cached=len(self.triage.cache),
+            cached=len(self.classifier.cache),
             unlogged=sum(file.dropped for file in self.log_files),
         )
 
@@ -155,8 +155,10 @@ class Service:
         try:
             match request:
                 case ReadRoute(route, policy, reading):
-                    placed = partial(self._routed, request, reply)
-                    return self.triage.classify(policy, reading, permit, route.deadline_ms, placed)
+                    done = partial(self._routed, request, reply)
+                    return self.classifier.classify(
+                        policy, reading, permit, route.deadline_ms, placed
+                    )
                 case Decide(job, deadline_ms):
                     decided = partial(self._decided, time.perf_counter(), reply)
                     return self._errands.run(Ticket(job), permit, deadline_ms, decided)

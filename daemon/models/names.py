@@ -10,9 +10,9 @@ import msgspec
 from ...config import FOLDER
 from ...config.families import CLASSIFIER, FAMILIES, LAYA, LAYA_GGUF, SEQUENCE_CLASSIFIER, Family
 from ...router.labels import Labelling
-from ...router.policy_file import suggest
+from ...router.policy.compiler import suggest
+from ...router.policy.cost_model import SCORED
 from ...router.questions import read_question
-from ...router.tariff import SCORED
 from ...router.wire import Manifest, Question
 from ...router.wire.stored import MANIFEST_VERSION, Terms
 from ..errors import SetupError

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import msgspec
 
-from ...router.policy import Policy
+from ...router.policy.compiled import Policy
 from ...router.wire.logs import REQUEST_LOG_VERSION, LoggedRequest
 from ..system.logs import LogFile, timestamp
 

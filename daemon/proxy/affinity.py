@@ -4,9 +4,9 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from ...router.cache import Cache, digest
-from ...router.gate import Decision
-from ...router.ties import Ties
-from .pool import Replica
+from ...router.conversation.affinity_keys import AffinityKeys
+from ...router.policy.gate import Decision
+from ..targets.pool import Replica
 
 REMEMBERED = 65_536
 
@@ -24,7 +24,7 @@ class Affinity:
         self.signed: Cache[Served] = Cache(REMEMBERED)
         self._conversations: Cache[Served] = Cache(REMEMBERED)
 
-    async def recall(self, ties: Ties) -> None:
+    async def recall(self, ties: AffinityKeys) -> None:
         """Learn what other processes know of these ties."""
 
     async def share(self, keys: Sequence[bytes], served: Served) -> None:
@@ -38,13 +38,13 @@ class Affinity:
                 cache.put(key, served)
         await self.share([*ids, *signatures], served)
 
-    def issuer(self, ties: Ties) -> Served | None:
+    def issuer(self, ties: AffinityKeys) -> Served | None:
         return _first_known(self.stored, ties.stored)
 
-    def last_server(self, ties: Ties) -> Served | None:
+    def last_server(self, ties: AffinityKeys) -> Served | None:
         return _first_known(self._conversations, ties.prefixes)
 
-    def signer(self, ties: Ties) -> Served | None:
+    def signer(self, ties: AffinityKeys) -> Served | None:
         """Of reasoning that was not seen in a reply, it is whoever served the turn before."""
         if not ties.signatures:
             return None
@@ -53,7 +53,7 @@ class Affinity:
             self.signed.put(ties.signatures[0], served)
         return served
 
-    async def remember(self, ties: Ties, served: Served) -> None:
+    async def remember(self, ties: AffinityKeys, served: Served) -> None:
         for key in ties.prefixes[:1]:
             self._conversations.put(key, served)
         for key in ties.stored:

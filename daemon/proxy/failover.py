@@ -3,13 +3,13 @@
 import re
 from dataclasses import dataclass, field
 
-from ...router.gate import Decision
-from ...router.policy import NoTarget, Policy
+from ...router.policy.compiled import NoTarget, Policy
+from ...router.policy.gate import Decision
 from ...router.wire.logs import LoggedAttempt
-from ..core.placing import Demand, place
-from .calls import Call, Outgoing
-from .failures import Down, Fault
-from .pool import Pool, Replica
+from ..core.selection import Demand, place
+from ..targets.client import Call, Outgoing
+from ..targets.failures import Down, Fault
+from ..targets.pool import Pool, Replica
 
 CANNOT_COUNT = (404, 405, 413, 501)
 ERROR = re.compile(rb'\s*\{\s*"error"\s*:\s*["{]')  # LM Studio's 200 for a path that it lacks

@@ -6,28 +6,28 @@ from functools import partial
 
 from aiohttp import web
 
-from ...router.gate import Decision, excerpt
-from ...router.needs import Needs
-from ...router.policy import NoTarget, Policy
+from ...router.apis.endpoints import Basis, Endpoint
+from ...router.conversation.needs import Needs
+from ...router.policy.compiled import NoTarget, Policy
+from ...router.policy.gate import Decision, excerpt
 from ...router.wire import RequestError
 from ..core.admission import Permit
 from ..core.callbacks import aside, awaited
-from ..core.placing import Demand
+from ..core.selection import Demand
 from ..core.service import Service
+from ..frontends.http.metrics import Metrics
 from ..system.logs import log
-from ..targets.affinity import Affinity, Served
-from ..targets.calls import Call, Outgoing
-from ..targets.delivery import Delivery
+from ..targets.client import Call, Outgoing
 from ..targets.pool import Pool, Replica
-from .endpoints import Basis, Endpoint
-from .metrics import Metrics
-from .planning import UNCLASSIFIED, Parsed, named_target, no_api, parse, target_by_model
+from .account import Entry, Traffic
+from .affinity import Affinity, Served
+from .failover import Delivery
+from .read import UNCLASSIFIED, Parsed, named_target, no_api, parse, target_by_model
 from .refusals import last_word
 from .relay import passed_on, relay
 from .replies import ROUTE_HEADER, HttpError, route_line
-from .tap import Tap
-from .traffic import Entry, Traffic
 from .uploads import Uploads
+from .usage import Tap
 
 NOT_SENT_ON = frozenset(
     {"host", "expect", "accept-encoding", "content-encoding", "content-length", "content-type"}
@@ -149,7 +149,7 @@ class Proxy:
 
     async def _classify(self, policy: Policy, parsed: Parsed, permit: Permit) -> Decision:
         began = time.perf_counter()
-        classify = partial(self._service.triage.classify, policy, parsed.reading, permit, None)
+        classify = partial(self._service.classifier.classify, policy, parsed.reading, permit, None)
         decision: Decision | RequestError = await awaited(classify)
         if isinstance(decision, RequestError):
             cause = "the policy has an `only` row, and " * policy.strict + str(decision)

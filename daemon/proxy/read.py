@@ -5,16 +5,16 @@ from typing import Any
 
 import msgspec
 
+from ...router.apis.endpoints import Basis, Endpoint
 from ...router.cache import digest
-from ...router.gate import UNKNOWN, Decision, decide_privately
-from ...router.needs import Needs
-from ...router.opening import Opening
-from ...router.policy import Policy
-from ...router.policy_syntax import suggest
+from ...router.conversation.affinity_keys import AffinityKeys, read_affinity_keys
+from ...router.conversation.needs import Needs
+from ...router.conversation.opening import Opening
+from ...router.policy.compiled import Policy
+from ...router.policy.gate import UNKNOWN, Decision, decide_privately
+from ...router.policy.syntax import suggest
 from ...router.reading import Reading, read
-from ...router.ties import Ties, read_ties
 from ...router.wire import Json, decode, invalid
-from .endpoints import Basis, Endpoint
 from .replies import HttpError
 
 UNCLASSIFIED = Decision(UNKNOWN, 0.0, "cache")
@@ -25,7 +25,7 @@ class Parsed(msgspec.Struct):
     """All that is needed of a body, so that the decoded one need not be kept."""
 
     reading: Reading
-    ties: Ties
+    ties: AffinityKeys
     model: str | None
     streamed: bool
 
@@ -37,10 +37,10 @@ def parse(policy: Policy, endpoint: Endpoint, raw: bytes | None, about: str | No
         raise invalid("the body must be a JSON object")
     if endpoint.basis is Basis.CLASS:
         reading = read(policy, body, with_needs=endpoint.counts)
-        ties = read_ties(body, raw or b"")
+        ties = read_affinity_keys(body, raw or b"")
     else:
         reading = Reading(Opening(), Needs(), decide_privately(policy, body) or UNCLASSIFIED)
-        ties = Ties(stored=[digest(about)] if about else [])
+        ties = AffinityKeys(stored=[digest(about)] if about else [])
     return Parsed(reading, ties, _model(endpoint, body), bool(body.get("stream", endpoint.streams)))
 
 

@@ -2,11 +2,11 @@
 
 from aiohttp import web
 
-from ...router.needs import Needs
-from ...router.policy import NoTarget
-from ..targets.delivery import Delivery
+from ...router.apis.endpoints import Endpoint
+from ...router.conversation.needs import Needs
+from ...router.policy.compiled import NoTarget
 from ..targets.failures import Fault, Rejection
-from .endpoints import Endpoint
+from .failover import Delivery
 from .relay import rejected
 from .replies import TOO_LONG, HttpError, json_response
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 from aiohttp import HttpVersion11, web
 from multidict import MultiMapping
 
-from ..targets.calls import Call
+from ..targets.client import Call
 from ..targets.failures import Down, Rejection
 
 HOP_BY_HOP = frozenset(

@@ -6,9 +6,9 @@ from typing import Annotated
 
 import msgspec
 
-from ...router.ties import signatures
+from ...router.conversation.affinity_keys import signatures
 from ...router.wire import Lines
-from ..targets.calls import STREAMS
+from ..targets.client import STREAMS
 
 MOST_HELD_BYTES = 8 << 20
 END_BYTES = 512

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from .ticket import Lane, Ticket
+from .jobs import Lane, Ticket
 
 
 @dataclass(slots=True)

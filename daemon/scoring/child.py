@@ -12,7 +12,7 @@ from ..system.clock import Clock
 from ..system.logs import log
 from ..system.managed import Managed, State, Terms
 from ..system.process import Program
-from .roster import Spec
+from .specs import Spec
 
 # Silence is counted in the supervisor's ticks, so that a stall of its own is held against nobody.
 TICK_S = 0.5

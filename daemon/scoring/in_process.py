@@ -14,7 +14,7 @@ from queue import SimpleQueue
 from typing import Protocol
 
 from ...router.wire import Report, encode
-from ..system.logs import Allowance
+from ..system.logs import TokenBucket
 from ..system.process import Program
 
 SCORER = "turnout.scorers.hosted:Hosted"
@@ -32,10 +32,10 @@ class Ended(Exception):
     """A thread cannot be killed, so this is raised in it when it next looks for work."""
 
 
-class Guest:
+class InProcessScorer:
     last_words = ""
 
-    def __init__(self, program: Program, _: Allowance, on_exit: Callable[[str], None]) -> None:
+    def __init__(self, program: Program, _: TokenBucket, on_exit: Callable[[str], None]) -> None:
         assert program.hearer
         self.pid: int | None = os.getpid()
         self._hearer, self._on_exit = program.hearer, on_exit

@@ -8,7 +8,7 @@ from pkgutil import resolve_name
 import msgspec
 
 from ...config.devices import DEVICES, Device, device_of
-from ...router.policy_file import suggest
+from ...router.policy.compiler import suggest
 from ...router.wire import Assignment
 from ..errors import SetupError
 from ..models.names import Model
@@ -16,7 +16,7 @@ from ..settings import Settings
 from ..system.hardware import usable_cores
 from ..system.process import Process, Runner
 from ..system.spawning import SCORER
-from .guest import Guest
+from .in_process import InProcessScorer
 
 SMALL_MODEL_THREADS = 8
 
@@ -90,7 +90,7 @@ def roster(settings: Settings, model: Model) -> list[Spec]:
             max_tokens=settings.max_tokens,
             on_trial=bool(row and row.on_trial) and device not in (settings.scorers or ()),
         )
-        runner = Guest if settings.in_process and row and row.hosted else Process
+        runner = InProcessScorer if settings.in_process and row and row.hosted else Process
         return [*SCORER, msgspec.json.encode(assignment).decode()], runner
 
     def spec(name: str) -> Spec:

@@ -20,11 +20,11 @@ from ..system.clock import Alarm, Clock
 from ..system.logs import log
 from ..system.managed import State
 from ..system.spawning import dismiss_spare
+from .batches import Batch, Desk
 from .child import TICK_S, Child
-from .desk import Batch, Desk
+from .jobs import Lane, Outcome, Ticket, Waiter
 from .kernels import forced_kernels, why_numpy
-from .roster import Spec
-from .ticket import Lane, Outcome, Ticket, Waiter
+from .specs import Spec
 
 BATCH_TOKENS = 512
 STRIKES = 2

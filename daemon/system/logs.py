@@ -23,7 +23,7 @@ CONTROL_CHARACTERS = {
 log = logging.getLogger("turnout")
 
 
-class Allowance:
+class TokenBucket:
     """A token bucket."""
 
     def __init__(self, burst: int, per_second: float) -> None:

@@ -29,7 +29,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from .clock import Alarm, Clock
-from .logs import Allowance, log
+from .logs import TokenBucket, log
 from .process import Process, Program, Run, Runner
 from .restarts import Restarts
 
@@ -75,7 +75,7 @@ class Managed:
         self.spawn_error: OSError | None = None
         self._clock, self._on_change, self._runner = clock, on_change, runner
         self._alarm = Alarm(clock)
-        self._chatter = Allowance(burst=100, per_second=2)
+        self._chatter = TokenBucket(burst=100, per_second=2)
         self._gone = asyncio.Event()
         self._verdict: str | None = None
         self._booted = self._blameless = False

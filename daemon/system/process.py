@@ -13,7 +13,7 @@ from typing import Protocol
 
 from ...router.wire import Lines
 from .descriptors import Sink, Source
-from .logs import Allowance, log
+from .logs import TokenBucket, log
 from .spawning import spawn
 from .tether import KILL_ALL, has_death_signal
 
@@ -56,14 +56,14 @@ class Run(Protocol):
     def kill(self) -> None: ...
 
 
-Runner = Callable[[Program, Allowance, Callable[[str], None]], Run]
+Runner = Callable[[Program, TokenBucket, Callable[[str], None]], Run]
 
 
 class Process:
     """Raises OSError if it cannot be spawned. Otherwise `on_exit` hears once how it ended."""
 
     def __init__(
-        self, program: Program, chatter: Allowance, on_exit: Callable[[str], None]
+        self, program: Program, chatter: TokenBucket, on_exit: Callable[[str], None]
     ) -> None:
         self._program, self._chatter, self._on_exit = program, chatter, on_exit
         self._kept = program.has_children or not has_death_signal()

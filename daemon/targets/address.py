@@ -7,7 +7,7 @@ from urllib.parse import unquote_plus, unquote_to_bytes, urlsplit
 
 from yarl import URL
 
-from ...router.target import is_hosted, without_secrets
+from ...router.policy.target import is_hosted, without_secrets
 
 VERSIONED = re.compile(r"/v\d[^/]*(?:/|$)")
 SHORTEST_SECRET = 6

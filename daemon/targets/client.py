@@ -12,7 +12,7 @@ from typing import Self
 import aiohttp
 from multidict import CIMultiDict, MultiMapping
 
-from ...router.target import Target
+from ...router.policy.target import Target
 from .address import Address
 from .failures import (
     NDJSON,

@@ -9,13 +9,13 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 
-from ...router.target import Target
+from ...router.policy.target import Target
 from ..system.clock import Clock
 from ..system.logs import log
 from ..system.managed import Managed, State, Terms
 from ..system.process import Program
 from .address import Address
-from .calls import Caller
+from .client import Caller
 
 OWN_KEYS = ("TURNOUT_API_KEY", "LAYA_API_KEY")
 LAST_LINES = 5

@@ -14,12 +14,12 @@ import itertools
 from collections.abc import Mapping
 from contextlib import suppress
 
-from ...router.target import Target
+from ...router.policy.target import Target
 from ...router.wire import RequestError
 from ..system.clock import Alarm, Clock
 from ..system.managed import State
 from .address import Address
-from .calls import Caller
+from .client import Caller
 from .failures import Down, Fault, check_descriptors
 from .launch import Launch, Waiter, identity
 

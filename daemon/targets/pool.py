@@ -6,21 +6,21 @@ from functools import partial
 
 import msgspec
 
-from ...router.policy import Policy
-from ...router.target import Target
+from ...router.policy.compiled import Policy
+from ...router.policy.target import Target
 from ...router.wire.replies import ReplicaStatus, TargetStatus
 from ..core.callbacks import aside
-from ..core.placing import Outlook
+from ..core.selection import Outlook
+from ..proxy.splice import with_field
 from ..system.clock import Clock
 from ..system.logs import log
 from ..system.managed import State
 from .address import Address
-from .calls import CONNECT_S, Call, Caller, Outgoing
+from .client import CONNECT_S, Call, Caller, Outgoing
 from .failures import Down, Fault, Refused, Reset, retry_after_s
 from .health import Health
 from .launch import Launch
 from .launcher import Launcher
-from .splice import with_field
 
 # A conversation leaves its replica, and that one's prefix cache, past this much more load.
 BUSIER_BY_FACTOR, BUSIER_BY_REQUESTS = 1.25, 2

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from ...router.target import Api
+from ..policy.target import Api
 
 
 class Basis(Enum):

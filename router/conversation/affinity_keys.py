@@ -6,10 +6,10 @@ from itertools import islice
 
 import msgspec
 
+from ..cache import digest
+from ..policy.gate import excerpt
+from ..wire import Json
 from .bodies import text_of, turns
-from .cache import digest
-from .gate import excerpt
-from .wire import Json
 
 MOST_TURNS = 1024
 MOST_PARTS = 16
@@ -25,7 +25,7 @@ SIGNED = (
 )
 
 
-class Ties(msgspec.Struct):
+class AffinityKeys(msgspec.Struct):
     """Each list has the newest first."""
 
     stored: list[bytes] = []
@@ -36,14 +36,14 @@ class Ties(msgspec.Struct):
     """The conversation as it stood after each user turn."""
 
 
-def read_ties(body: Json, raw: bytes) -> Ties:
+def read_affinity_keys(body: Json, raw: bytes) -> AffinityKeys:
     conversation = body.get("conversation")
     ids = [
         body.get("previous_response_id"),
         conversation.get("id") if isinstance(conversation, dict) else conversation,
     ]
     stored = [digest(each) for each in ids if isinstance(each, str)]
-    return Ties(stored, signatures(raw)[::-1], _prefixes(body)[::-1])
+    return AffinityKeys(stored, signatures(raw)[::-1], _prefixes(body)[::-1])
 
 
 def signatures(raw: bytes) -> list[bytes]:

@@ -7,9 +7,9 @@ unexpected type is passed over, since the LLM server is the judge of what is a v
 from collections.abc import Iterator
 from typing import Any
 
+from ..wire import Json
 from .encoded import decoded, is_textual, media_of, split_data_url, texts_in_data_urls, unescaped
 from .rendered import rendered_turns
-from .wire import Json
 
 TEXTS = frozenset({"text", "input_text", "output_text", ""})
 IMAGES = frozenset(

@@ -1,6 +1,6 @@
-"""What is known of particular clients. docs/conversations.md explains config/clients.json."""
+"""What is known of particular clients, from config/clients.json."""
 
-from ..config import shipped
+from ...config import shipped
 
 CLIENTS: list[dict[str, list[str]]] = list(shipped("clients.json")["clients"].values())
 

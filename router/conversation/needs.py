@@ -5,6 +5,7 @@ from typing import Any
 
 import msgspec
 
+from ..wire import Json, encode
 from .bodies import (
     DOCUMENTS,
     IMAGES,
@@ -17,7 +18,6 @@ from .bodies import (
 )
 from .encoded import media_of
 from .tokens import estimate_tokens
-from .wire import Json, encode
 
 __all__ = ["Needs", "estimate_tokens", "read_needs"]
 

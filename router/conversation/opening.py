@@ -6,13 +6,13 @@ from itertools import chain, islice, pairwise
 
 import msgspec
 
+from ..wire import Json
 from .background import EDGE_CHARS, is_background_call
 from .bodies import Turn, joined_text, listed, text_turns, turns
 from .boilerplate import Cleaner, Typed, without_harness_blocks
 from .setup_turns import ends_examples, gives_context, is_acknowledgement
 from .summaries import asks_for_recap, is_summary, states_goal, work_in
 from .talk import approves, is_follow_up, is_small_talk, only_points_back
-from .wire import Json
 from .wrappers import Wrappers
 
 MOST_TURNS = 10_000  # looked through for a request

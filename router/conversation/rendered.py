@@ -4,7 +4,7 @@ import re
 from itertools import islice, pairwise
 from typing import Any
 
-from ..config import shipped
+from ...config import shipped
 
 TEMPLATES = shipped("clients.json")["templates"].values()
 ROLES = {

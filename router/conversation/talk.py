@@ -8,7 +8,7 @@ import re
 from functools import lru_cache
 from itertools import pairwise
 
-from ..config import shipped
+from ...config import shipped
 
 LANGUAGES: list[dict[str, list[str]]] = list(shipped("words.json")["languages"].values())
 

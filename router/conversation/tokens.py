@@ -4,7 +4,7 @@ Bytes fall into 16 groups, so two neighbours make one byte. A table gives, for e
 share of a token that it costs. scripts/tokens/fit.py fits it to a tokenizer that splits digits.
 """
 
-from ..config import shipped
+from ...config import shipped
 
 TABLE = shipped("tokens.json")
 SHARES_PER_TOKEN: int = TABLE["shares_per_token"]

@@ -3,12 +3,12 @@
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from .bodies import every_text, output_asked
-from .needs import Needs
+from ..conversation.bodies import every_text, output_asked
+from ..conversation.needs import Needs
+from ..conversation.wrappers import Wrappers
+from ..wire import LONG_DOC, MIN_LIKENESS, Json, Question, RequestError
+from .cost_model import CostModel
 from .target import Target
-from .tariff import Tariff
-from .wire import LONG_DOC, MIN_LIKENESS, Json, Question, RequestError
-from .wrappers import Wrappers
 
 __all__ = ["LONG_DOC", "NoTarget", "Policy", "Row", "Rule", "Target"]
 
@@ -87,7 +87,7 @@ class Policy:
     """The newest request in a conversation decides its class, not the first."""
     names: Mapping[str, str] = field(default_factory=dict)
     """The target that each name or alias stands for."""
-    tariff: Tariff | None = None
+    cost_model: CostModel | None = None
     """For a model trained on outcomes."""
     min_likeness: float = MIN_LIKENESS
     """Below it a request is like no class, and goes where an unsure one does."""

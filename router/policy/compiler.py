@@ -10,8 +10,14 @@ from urllib.parse import urlsplit
 
 import msgspec
 
-from .policy import Policy, Row, Rule
-from .policy_schema import (
+from ..conversation.wrappers import TAG_NAME, Wrappers
+from ..questions import read_question
+from ..text import decode_file, decode_text
+from ..wire import LONG_DOC, Json, Question, RequestError
+from ..wire.stored import Terms
+from .compiled import Policy, Row, Rule
+from .cost_model import SCORED, CostModel, relative
+from .schema import (
     GATE_CHARS,
     Conditions,
     PolicyFile,
@@ -20,14 +26,8 @@ from .policy_schema import (
     TargetFile,
     WrappersFile,
 )
-from .policy_syntax import PolicyError, convert, known_keys, parse, suggest, wrong
-from .questions import read_question
+from .syntax import PolicyError, convert, known_keys, parse, suggest, wrong
 from .target import Target, without_secrets
-from .tariff import SCORED, Tariff, relative
-from .text import decode_file, decode_text
-from .wire import LONG_DOC, Json, Question, RequestError
-from .wire.stored import Terms
-from .wrappers import TAG_NAME, Wrappers
 
 __all__ = ["GATE_CHARS", "PolicyError", "check_url", "compile_policy", "decode_text", "suggest"]
 
@@ -172,7 +172,7 @@ class _Compiler:
                     f'list it in a row for the class "{SCORED}"'
                 )
         weight = terms.cost_weight if file.cost_weight is None else file.cost_weight
-        return replace(policy, tariff=Tariff(relative(prices), weight, barred))
+        return replace(policy, cost_model=CostModel(relative(prices), weight, barred))
 
     def targets(self, file: PolicyFile) -> dict[str, Target]:
         return {

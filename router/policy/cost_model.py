@@ -14,7 +14,7 @@ def relative(prices: Mapping[str, float]) -> dict[str, float]:
 
 
 @dataclass(frozen=True)
-class Tariff:
+class CostModel:
     prices: Mapping[str, float]
     """Relative, for each target that the model scores."""
     cost_weight: float

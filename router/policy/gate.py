@@ -2,11 +2,11 @@
 
 import msgspec
 
-from .opening import Opening
-from .policy import LONG_DOC, Policy
-from .tariff import SCORED
-from .wire import MIN_LIKENESS, Job, Json, Question, confidence
-from .wire.replies import Routed
+from ..conversation.opening import Opening
+from ..wire import MIN_LIKENESS, Job, Json, Question, confidence
+from ..wire.replies import Routed
+from .compiled import LONG_DOC, Policy
+from .cost_model import SCORED
 
 UNKNOWN = "unknown"
 EXCERPT_CHARS = 2048

@@ -4,9 +4,9 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, field
 
+from ..wire import MIN_LIKENESS, Json
+from ..wire.stored import Amount
 from .target import APIS, Api, Price
-from .wire import MIN_LIKENESS, Json
-from .wire.stored import Amount
 
 GATE_CHARS = 1024
 

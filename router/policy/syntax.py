@@ -9,7 +9,7 @@ from typing import Any, TypeVar, get_args
 
 import msgspec
 
-from .wire import Json, well_formed
+from ..wire import Json, well_formed
 
 S = TypeVar("S", bound=msgspec.Struct)
 

@@ -7,8 +7,8 @@ from urllib.parse import urlsplit
 
 import msgspec
 
-from .needs import Needs
-from .wire.stored import Amount
+from ..conversation.needs import Needs
+from ..wire.stored import Amount
 
 Api = Literal[
     "chat", "completions", "responses", "messages", "embeddings", "rerank", "infill", "ollama"

@@ -14,7 +14,7 @@ from .framing import (
 )
 from .scorer import LONG_DOC, MIN_LIKENESS, PROTOCOL, Assignment, Job, Question, Report, confidence
 from .stored import Manifest
-from .trainer import Failed, Lesson, Step, Trained, TrainerMessage
+from .trainer import Failed, Step, Trained, TrainerMessage, TrainRequest
 
 __all__ = [
     "BOM",
@@ -28,13 +28,13 @@ __all__ = [
     "Failed",
     "Job",
     "Json",
-    "Lesson",
     "Lines",
     "Manifest",
     "Question",
     "Report",
     "RequestError",
     "Step",
+    "TrainRequest",
     "Trained",
     "TrainerMessage",
     "as_text",

@@ -1,4 +1,4 @@
-"""What Turnout answers. These leave as JSON objects or dictionaries; see docs/protocol.md."""
+"""What Turnout answers. These leave as JSON objects or dictionaries."""
 
 import msgspec
 

@@ -1,4 +1,4 @@
-"""What the supervisor and a scorer exchange. See docs/scorers.md."""
+"""What the supervisor and a scorer exchange. See docs/reference/scorers.md."""
 
 import math
 from collections.abc import Collection

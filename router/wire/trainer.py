@@ -3,7 +3,7 @@
 import msgspec
 
 
-class Lesson(msgspec.Struct, frozen=True):
+class TrainRequest(msgspec.Struct, frozen=True):
     """What the trainer process is given."""
 
     texts: list[str]
@@ -17,7 +17,7 @@ class Lesson(msgspec.Struct, frozen=True):
     """Of some of the classes."""
 
 
-class OutcomesLesson(msgspec.Struct, frozen=True):
+class TrainOutcomesRequest(msgspec.Struct, frozen=True):
     """What the trainer of outcomes is given. Its `held_out` are the targets' predicted scores."""
 
     texts: list[str]

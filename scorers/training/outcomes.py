@@ -1,4 +1,4 @@
-"""The trainer process for outcomes: an OutcomesLesson in; progress, then the result, out.
+"""The trainer process for outcomes: an TrainOutcomesRequest in; progress, then the result, out.
 
 It is kernel ridge regression through a bounded number of landmarks (Nystrom's method), so time is
 linear in the rows. The layers are fixed, since a choice among them would mostly follow the noise.
@@ -14,7 +14,7 @@ from safetensors.numpy import save
 from ...kernels.ops import Tokens
 from ...kernels.weights import Floats, Stored
 from ...router.wire import encode
-from ...router.wire.trainer import Failed, OutcomesLesson, Step, Trained, TrainerMessage
+from ...router.wire.trainer import Failed, Step, Trained, TrainerMessage, TrainOutcomesRequest
 from ..checkpoint import Checkpoint, CheckpointError
 from ..devices import open_cpu
 from ..encoders.modernbert import Config, ModernBert
@@ -31,7 +31,7 @@ LENGTH_EMPHASIS = 0.02
 """The length's variance, as a share of that of all the other features together."""
 
 
-def train(lesson: OutcomesLesson) -> Trained:
+def train(lesson: TrainOutcomesRequest) -> Trained:
     landmarks, heads = learn(_describe_all(lesson), np.array(lesson.scores, np.float64))
     tensors: dict[str, Stored] = {
         "landmarks.mean": landmarks.mean,
@@ -76,7 +76,7 @@ def _centres(directions: Floats) -> Floats:
     return centres
 
 
-def _describe_all(lesson: OutcomesLesson) -> Floats:
+def _describe_all(lesson: TrainOutcomesRequest) -> Floats:
     """In the precision that serving will use."""
     encoder, texts = Path(lesson.encoder_folder), lesson.texts
     config = Config.read(encoder / "config.json")
@@ -97,6 +97,6 @@ def _report(message: TrainerMessage) -> None:
 
 if __name__ == "__main__":
     try:
-        _report(train(msgspec.json.decode(sys.stdin.buffer.read(), type=OutcomesLesson)))
+        _report(train(msgspec.json.decode(sys.stdin.buffer.read(), type=TrainOutcomesRequest)))
     except (CheckpointError, DeviceError, OSError) as error:
         _report(Failed(str(error)))

@@ -1,4 +1,4 @@
-"""The trainer process: a Lesson on standard input; progress, then the result, on standard output.
+"""The trainer process: it reads a TrainRequest, and writes its progress and then the result.
 
 It tries a head on several layers of the encoder, under each of the shipped adapters, and keeps the
 one with the best held-out log loss. `intents` brings out the action that a request asks for,
@@ -18,7 +18,7 @@ from safetensors.numpy import save
 from ...config import FOLDER
 from ...kernels.ops import Graph, Tokens
 from ...kernels.weights import Floats
-from ...router.wire import Failed, Lesson, Manifest, Step, Trained, TrainerMessage, encode
+from ...router.wire import Failed, Manifest, Step, Trained, TrainerMessage, TrainRequest, encode
 from ...router.wire.stored import MANIFEST_VERSION
 from ..checkpoint import Checkpoint, CheckpointError
 from ..devices import open_cpu
@@ -49,7 +49,7 @@ class Tap(NamedTuple):
 
 
 class Trainer:
-    def __init__(self, lesson: Lesson) -> None:
+    def __init__(self, lesson: TrainRequest) -> None:
         self._lesson = lesson
         encoder = Path(lesson.encoder_folder)
         self._config = Config.read(encoder / "config.json")
@@ -154,6 +154,6 @@ def report(message: TrainerMessage) -> None:
 
 if __name__ == "__main__":
     try:
-        report(Trainer(msgspec.json.decode(sys.stdin.buffer.read(), type=Lesson)).train())
+        report(Trainer(msgspec.json.decode(sys.stdin.buffer.read(), type=TrainRequest)).train())
     except (CheckpointError, DeviceError, OSError) as error:
         report(Failed(str(error)))

@@ -19,8 +19,8 @@ from pathlib import Path
 import results
 
 from turnout import Router
-from turnout.daemon.examples.reading import Example, read_examples
-from turnout.daemon.examples.scores import Prediction, score
+from turnout.daemon.tools.datasets.labelled import Example, read_examples
+from turnout.daemon.tools.evaluation.scores import Prediction, score
 
 DESCRIBED_DRAWS = {3: 40, 10: 8, 58: 2}
 TRAINED_DRAWS = {10: 2, 58: 1}

@@ -8,9 +8,9 @@ import torch
 from race import race, stopwatch
 from results import record
 
-from turnout.daemon.lines.stopwatch import Parent
 from turnout.daemon.models.names import resolve
 from turnout.daemon.system.hardware import usable_cores
+from turnout.daemon.tools.measuring.stopwatch import Parent
 
 sys.path.append(str(Path(__file__).parents[1] / "parity"))
 from cases import TICKET

@@ -30,10 +30,10 @@ from workloads import (
     through,
 )
 
-from turnout.daemon.lines.stopwatch import Parent
 from turnout.daemon.models.hub import fetch
 from turnout.daemon.models.names import DEFAULT_ENCODER
 from turnout.daemon.system.hardware import usable_cores
+from turnout.daemon.tools.measuring.stopwatch import Parent
 from turnout.kernels import _native
 
 THREADS = usable_cores()

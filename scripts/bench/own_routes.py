@@ -22,7 +22,7 @@ from pathlib import Path
 import results
 
 from turnout import Router
-from turnout.daemon.examples.reading import Example, read_examples
+from turnout.daemon.tools.datasets.labelled import Example, read_examples
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 TURN = 50

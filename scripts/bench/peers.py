@@ -39,10 +39,10 @@ from workloads import (
 )
 
 from turnout.daemon.cli.bench import one_liners, percentiles
-from turnout.daemon.lines.stopwatch import Parent
 from turnout.daemon.models.hub import fetch
 from turnout.daemon.models.names import DEFAULT_ENCODER
 from turnout.daemon.system.hardware import usable_cores
+from turnout.daemon.tools.measuring.stopwatch import Parent
 from turnout.kernels.ops import Graph, Tokens
 from turnout.kernels.selfcheck import relative_error
 from turnout.scorers.checkpoint import Checkpoint

@@ -54,7 +54,7 @@ def _this_host() -> str:
 
 def main() -> None:
     stale = []
-    for page in DOCS.glob("*.md"):
+    for page in [DOCS.parent / "README.md", *DOCS.rglob("*.md")]:
         old = page.read_text()
         if (new := BLOCK.sub(lambda m: m[1] + table(m[2]) + m[3], old)) != old:
             stale.append(page.name)

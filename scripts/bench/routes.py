@@ -21,9 +21,9 @@ from race import Contestant, race, stopwatch
 from results import Cell, record
 
 from turnout.daemon.cli.bench import one_liners, percentiles
-from turnout.daemon.examples.scores import Prediction, score
-from turnout.daemon.lines.stopwatch import Parent
 from turnout.daemon.system.hardware import usable_cores
+from turnout.daemon.tools.evaluation.scores import Prediction, score
+from turnout.daemon.tools.measuring.stopwatch import Parent
 from turnout.router.wire import Json
 
 GATE_CHARS = 1024

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import results
 
-from turnout.router.tokens import estimate_tokens
+from turnout.router.conversation.tokens import estimate_tokens
 
 sys.path.append(str(Path(__file__).parents[2] / "tests/support"))
 from token_samples import samples, tokenizer

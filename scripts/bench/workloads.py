@@ -14,7 +14,7 @@ from cases import ANGRY, TEAM, URGENCY, Json
 from race import Contestant
 
 from turnout.config import FOLDER
-from turnout.daemon.lines.stopwatch import Parent
+from turnout.daemon.tools.measuring.stopwatch import Parent
 
 ROOT = Path(__file__).resolve().parents[2]
 ROUTE = {"cls": json.loads((FOLDER / "route-question.json").read_text())}

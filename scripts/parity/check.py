@@ -12,8 +12,8 @@ from cases import compare, random_strings, requests
 from references import GlinerReference, LayaReference, reference_for
 from standins import full_gliner, full_laya
 
-from turnout.daemon.lines.stopwatch import Parent
 from turnout.daemon.models.names import resolve
+from turnout.daemon.tools.measuring.stopwatch import Parent
 from turnout.scorers.families.gliner import Gliner
 from turnout.scorers.families.gliner_words import split_words
 from turnout.scorers.families.laya_prompt import Prompter

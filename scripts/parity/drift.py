@@ -17,7 +17,7 @@ from cases import requests
 from results import Cell, record
 from workloads import ROOT, Checkout
 
-from turnout.daemon.lines.stopwatch import Parent
+from turnout.daemon.tools.measuring.stopwatch import Parent
 
 AIM = 0.02
 

@@ -19,8 +19,8 @@ from references import as_text
 from seeded import materialise
 from sequence_cases import compare, entailment_cases, label_cases
 
-from turnout.daemon.lines.stopwatch import Parent
 from turnout.daemon.models.names import resolve
+from turnout.daemon.tools.measuring.stopwatch import Parent
 from turnout.scorers.families.sequence import Tokeniser
 
 DATA = Path(__file__).resolve().parents[2] / "tests" / "data"

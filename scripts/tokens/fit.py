@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from turnout.router.tokens import GROUPS, SHARES_PER_TOKEN, TABLE, pairs
+from turnout.router.conversation.tokens import GROUPS, SHARES_PER_TOKEN, TABLE, pairs
 
 ROOT = Path(__file__).parents[2]
 sys.path.append(str(ROOT / "tests/support"))

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# The scorer in docs/scorers.md works as printed, and takes over from one that crashes.
+# The scorer in docs/reference/scorers.md works as printed, and takes over from one that crashes.
 source "$(dirname "$0")/lib.sh"
 
 sed -n '/^# scorer.sh/,/^```/p' "$tests/../docs/scorers.md" | sed '$d' >scorer.sh

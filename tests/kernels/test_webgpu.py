@@ -14,7 +14,7 @@ from seeded import materialise
 
 from turnout.config import FOLDER, devices, families
 from turnout.daemon.models.names import resolve
-from turnout.daemon.scoring import roster
+from turnout.daemon.scoring import specs as roster
 from turnout.daemon.settings import Settings
 from turnout.kernels import ops
 from turnout.kernels.ops import Activation, Graph, Tokens

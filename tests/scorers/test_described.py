@@ -9,7 +9,7 @@ import psutil
 import pytest
 from harness import DATA, ROOT, Daemon, eventually, fake, refused, turnout
 
-from turnout.router.policy_file import PolicyError, compile_policy
+from turnout.router.policy.compiler import PolicyError, compile_policy
 from turnout.scorers.families.anchors import directions, kernel
 from turnout.scorers.training import kernel as fitting
 

@@ -11,7 +11,7 @@ from cases import ANGRY, TEAM, TICKET, compare, options, random_strings
 from harness import DATA, Daemon, Running, call, eventually, refused, turnout
 
 from turnout import RequestError, Router, SetupError
-from turnout.daemon.lines.document import open_input
+from turnout.daemon.frontends.lines.document import open_input
 from turnout.router.questions import read_questions
 from turnout.scorers.families.gliner import Gliner
 from turnout.scorers.families.gliner_words import split_words

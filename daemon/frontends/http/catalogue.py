@@ -5,15 +5,15 @@ from contextlib import suppress
 
 from aiohttp import web
 
-from ... import __version__
-from ...router.target import Api
-from ...router.wire import Json, RequestError, decode
-from ..core.service import Service
-from ..targets.calls import Outgoing
-from ..targets.failures import Down
-from ..targets.pool import Pool
-from .planning import AUTO
-from .replies import HttpError, json_response
+from .... import __version__
+from ....router.policy.target import Api
+from ....router.wire import Json, RequestError, decode
+from ...core.service import Service
+from ...proxy.read import AUTO
+from ...proxy.replies import HttpError, json_response
+from ...targets.client import Outgoing
+from ...targets.failures import Down
+from ...targets.pool import Pool
 
 RELEASE_DATE = "2026-12-25"
 RELEASE_TIME = f"{RELEASE_DATE}T00:00:00Z"

@@ -7,15 +7,15 @@ from typing import Any
 
 from aiohttp import web
 
-from ...router.wire import Json, checked, decode, invalid
-from ..core.admission import Permit
-from ..core.callbacks import aside, awaited
-from ..core.envelope import ask_batch
-from ..core.service import Service
-from ..targets.pool import Pool
+from ....router.wire import Json, checked, decode, invalid
+from ...core.admission import Permit
+from ...core.batch import ask_batch
+from ...core.callbacks import aside, awaited
+from ...core.service import Service
+from ...proxy.replies import ROUTE_HEADER, json_response, route_line
+from ...proxy.uploads import Uploads
+from ...targets.pool import Pool
 from .metrics import Metrics
-from .replies import ROUTE_HEADER, json_response, route_line
-from .uploads import Uploads
 
 ENVELOPE = ("state", "request", "devices", "deadline_ms", "explain")
 

@@ -9,8 +9,8 @@ import socket
 from collections.abc import Callable
 from contextlib import closing, suppress
 
-from ..targets.failures import NO_DESCRIPTORS, OUT_OF_DESCRIPTORS
-from .replies import HttpError
+from ...proxy.replies import HttpError
+from ...targets.failures import NO_DESCRIPTORS, OUT_OF_DESCRIPTORS
 
 BACKLOG = 1024
 HEARING_S = 0.1

@@ -10,24 +10,24 @@ from functools import partial
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from ...router.gate import Decision
-from ...router.wire import RequestError
-from ..core.service import Service
-from ..errors import SetupError
-from ..system.logs import LogFile, log
-from ..targets.affinity import Affinity
-from ..targets.pool import Pool
+from ....router.apis.endpoints import ENDPOINTS
+from ....router.policy.gate import Decision
+from ....router.wire import RequestError
+from ...core.service import Service
+from ...errors import SetupError
+from ...proxy.account import Traffic
+from ...proxy.affinity import Affinity
+from ...proxy.authenticate import Guard
+from ...proxy.pipeline import Proxy
+from ...proxy.replies import HttpError, route_line
+from ...proxy.uploads import Uploads
+from ...system.logs import LogFile, log
+from ...targets.pool import Pool
 from .catalogue import Catalogue
 from .decisions import Decisions
-from .endpoints import ENDPOINTS
-from .guard import Guard
 from .listener import Listener
 from .metrics import Metrics
-from .proxy import Proxy
-from .replies import HttpError, route_line
-from .traffic import Traffic
 from .ui import LivePage
-from .uploads import Uploads
 
 DRAIN_S = 0.3
 

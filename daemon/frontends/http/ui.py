@@ -8,15 +8,15 @@ from string import Template
 import msgspec
 from aiohttp import web
 
-from ... import __version__
-from ...router.target import Target
-from ...router.wire import Json
-from ...router.wire.logs import LoggedRequest
-from ..core.service import Service
-from ..system.logs import timestamp
-from ..targets.pool import Pool
-from .replies import json_response
-from .traffic import Traffic
+from .... import __version__
+from ....router.policy.target import Target
+from ....router.wire import Json
+from ....router.wire.logs import LoggedRequest
+from ...core.service import Service
+from ...proxy.account import Traffic
+from ...proxy.replies import json_response
+from ...system.logs import timestamp
+from ...targets.pool import Pool
 
 FOLDER = Path(__file__).with_name("page")
 TEXT_SHOWN = 160

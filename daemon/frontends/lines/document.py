@@ -8,9 +8,9 @@ from io import BufferedReader
 from itertools import chain
 from typing import NamedTuple
 
-from ...router.text import decode_text
-from ...router.wire import MAX_LINE_BYTES, RequestError, decode, encode, too_long
-from ..errors import SetupError
+from ....router.text import decode_text
+from ....router.wire import MAX_LINE_BYTES, RequestError, decode, encode, too_long
+from ...errors import SetupError
 
 
 class Input(NamedTuple):

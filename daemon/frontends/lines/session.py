@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from ...router.wire import BOM, Json, Lines, RequestError, decode, encode, too_long
-from ..core.admission import Permit
-from ..core.callbacks import LARGE_BYTES, Reply
-from ..core.service import Service
-from ..errors import SetupError
-from ..system.descriptors import Sink, Source
+from ....router.wire import BOM, Json, Lines, RequestError, decode, encode, too_long
+from ...core.admission import Permit
+from ...core.callbacks import LARGE_BYTES, Reply
+from ...core.service import Service
+from ...errors import SetupError
+from ...system.descriptors import Sink, Source
 
 MAX_UNREAD_BYTES = 16 << 20
 

@@ -10,10 +10,10 @@ from concurrent.futures import Future
 from functools import partial
 from typing import Any, Self, TypeVar, Unpack
 
-from ..router.wire import Json, invalid
-from .client_types import DecideReply, Options, PathLike, ReloadReply, RouteReply, StatusReply
+from ....router.wire import Json, invalid
+from ...settings import Settings
 from .embedded import Embedded
-from .settings import Settings
+from .types import DecideReply, Options, PathLike, ReloadReply, RouteReply, StatusReply
 
 T = TypeVar("T")
 

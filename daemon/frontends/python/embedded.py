@@ -11,10 +11,10 @@ from concurrent.futures import Future
 
 import uvloop
 
-from ..router.wire import Json, checked, decode
-from .core.callbacks import aside, on_thread
-from .core.service import Service
-from .settings import Settings
+from ....router.wire import Json, checked, decode
+from ...core.callbacks import aside, on_thread
+from ...core.service import Service
+from ...settings import Settings
 
 
 class Embedded:

@@ -11,13 +11,13 @@ from typing import Any
 
 import msgspec
 
-from ...router.cache import Cache
-from ...router.gate import Decision
-from ...router.ties import Ties
-from ...router.wire import RequestError
-from ..system.logs import log
-from ..targets.affinity import Affinity, Served
-from ..targets.pool import Pool
+from ....router.cache import Cache
+from ....router.conversation.affinity_keys import AffinityKeys
+from ....router.policy.gate import Decision
+from ....router.wire import RequestError
+from ...proxy.affinity import Affinity, Served
+from ...system.logs import log
+from ...targets.pool import Pool
 
 PATIENCE_S = 2.0
 NEWEST_SIGNATURES = 8
@@ -43,7 +43,7 @@ class SharedAffinity(Affinity):
         self._where = {"namespace": f"turnout/1/{application}".encode(), "timeout": PATIENCE_S}
         self._trimming: asyncio.Task[None] | None = None
 
-    async def recall(self, ties: Ties) -> None:
+    async def recall(self, ties: AffinityKeys) -> None:
         wanted = dict.fromkeys(ties.signatures[:NEWEST_SIGNATURES], self.signed)
         wanted |= dict.fromkeys(ties.stored, self.stored)
         missing: dict[bytes, Cache[Served]] = {k: c for k, c in wanted.items() if not c.get(k)}

@@ -6,11 +6,11 @@ from typing import Any
 
 from ray import serve
 
-from ...router.wire import Json
-from ..cli.options import Parser, settings_from
-from ..cli.serve import configure_server
-from ..models.names import resolve
-from ..settings import Settings
+from ....router.wire import Json
+from ...cli.options import Parser, settings_from
+from ...cli.serve import configure_server
+from ...models.names import resolve
+from ...settings import Settings
 from .policies import user_config
 from .replica import Turnout
 from .resources import portable, resources

@@ -9,8 +9,8 @@ from contextlib import contextmanager
 from importlib.util import find_spec
 from urllib.parse import urlsplit
 
-from ..errors import SetupError
-from ..system.logs import log
+from ...errors import SetupError
+from ...system.logs import log
 
 OWN = "local"
 """The address that tells Ray to start afresh."""

@@ -10,12 +10,12 @@ import uuid
 from collections.abc import Callable
 from contextlib import suppress
 
-from ...router.wire import Json
-from ..errors import SetupError
+from ....router.wire import Json
+from ...errors import SetupError
+from ...models.names import Model
+from ...settings import Settings
+from ...system.logs import log
 from ..http.server import cannot_listen
-from ..models.names import Model
-from ..settings import Settings
-from ..system.logs import log
 from .connection import OWN, check_room, connected, plain_errors
 from .policies import user_config
 from .resources import portable, resources

@@ -11,12 +11,12 @@ import ray
 import ray.data
 import uvloop
 
-from ...router.wire import Lines, RequestError, decode, encode, too_long
-from ..core.callbacks import awaited
-from ..core.envelope import ask_batch
-from ..core.service import Service
-from ..models.names import resolve
-from ..settings import Settings
+from ....router.wire import Lines, RequestError, decode, encode, too_long
+from ...core.batch import ask_batch
+from ...core.callbacks import awaited
+from ...core.service import Service
+from ...models.names import resolve
+from ...settings import Settings
 from .connection import plain_errors
 from .resources import resources
 

@@ -1,10 +1,10 @@
 """The policy travels as text in Serve's `user_config`, so no node needs its file."""
 
-from ...router.text import decode_text
-from ...router.wire import Json
-from ..core.policy_source import load_policy, policy_path
-from ..errors import SetupError
-from ..models.names import Model
+from ....router.text import decode_text
+from ....router.wire import Json
+from ...core.policy_source import load_policy, policy_path
+from ...errors import SetupError
+from ...models.names import Model
 
 
 def user_config(chosen: str | None, model: Model) -> Json:

@@ -18,18 +18,18 @@ from ray.serve._private import replica as ray_replica
 from starlette.requests import Request
 from starlette.responses import Response
 
-from ...router.wire import Json
-from ..cli.daemon import describe
-from ..cli.serve import assemble, is_loopback
-from ..client import as_line, decide_message, route_message
-from ..core.service import Service
-from ..embedded import ask_line
-from ..errors import SetupError
-from ..http.replies import HttpError
+from ....router.wire import Json
+from ...cli.daemon import describe
+from ...cli.serve import assemble, is_loopback
+from ...core.service import Service
+from ...errors import SetupError
+from ...models.names import resolve
+from ...proxy.replies import HttpError
+from ...settings import Settings
+from ...system.logs import StandardError, log
 from ..http.server import Server
-from ..models.names import resolve
-from ..settings import Settings
-from ..system.logs import StandardError, log
+from ..python.client import as_line, decide_message, route_message
+from ..python.embedded import ask_line
 from .affinity import SharedAffinity
 from .bridge import Bridge, Message, Receive, Send
 from .policies import check_policy, policy_text

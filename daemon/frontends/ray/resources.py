@@ -3,11 +3,11 @@
 import os
 from dataclasses import replace
 
-from ...config.devices import CPU, device_of
-from ..errors import SetupError
-from ..models.names import NAMES
-from ..scoring.roster import scorer_names
-from ..settings import Settings
+from ....config.devices import CPU, device_of
+from ...errors import SetupError
+from ...models.names import NAMES
+from ...scoring.specs import scorer_names
+from ...settings import Settings
 
 
 def portable(settings: Settings) -> Settings:

@@ -1,1 +1,1 @@
-"""What `train`, `eval` and `measure` share: reading examples, scoring and reports."""
+"""Reading users' files of labelled requests, typed cases and outcomes."""

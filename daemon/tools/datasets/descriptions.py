@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from ...router.policy_syntax import PolicyError, parse, suggest
-from ...router.text import decode_text
-from ..errors import SetupError
-from ..system.logs import log
-from .reading import canonical
+from ....router.policy.syntax import PolicyError, parse, suggest
+from ....router.text import decode_text
+from ...errors import SetupError
+from ...system.logs import log
+from .labelled import canonical
 
 
 def read_descriptions(path: str, classes: Sequence[str]) -> dict[str, str]:

@@ -7,13 +7,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from ...router.gate import UNKNOWN
-from ...router.policy import LONG_DOC
-from ...router.text import decode_file
-from ...router.wire import Json
-from ..core import decision_log
-from ..errors import SetupError
-from ..system.logs import log
+from ....router.policy.compiled import LONG_DOC
+from ....router.policy.gate import UNKNOWN
+from ....router.text import decode_file
+from ....router.wire import Json
+from ...core import decision_log
+from ...errors import SetupError
+from ...system.logs import log
 from .columns import CLASS, TEXT, Role, are_ids, wordier
 from .tables import LABEL_KEYS, PADDING, BadFile, FileRow, Wanted, read_rows
 from .torn import without_torn_lines

@@ -6,11 +6,11 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from ...router.wire import Json, RequestError, decode
-from ..examples.columns import CLASS, Role
-from ..examples.reading import canonical, check_text, say_columns, subject_of
-from ..examples.tables import PADDING, BadFile, FileRow, Wanted, column_key
-from ..system.logs import log
+from ....router.wire import Json, RequestError, decode
+from ...system.logs import log
+from .columns import CLASS, Role
+from .labelled import canonical, check_text, say_columns, subject_of
+from .tables import PADDING, BadFile, FileRow, Wanted, column_key
 
 VERSION = 1
 """Of the files that `turnout measure --outcomes` writes."""

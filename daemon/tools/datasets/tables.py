@@ -9,7 +9,7 @@ from contextlib import suppress
 from itertools import islice
 from typing import Any, NamedTuple
 
-from ...router.wire import MAX_LINE_BYTES, Json, RequestError, decode
+from ....router.wire import MAX_LINE_BYTES, Json, RequestError, decode
 
 TEXT_KEYS = ("text", "request", "body", "state", "prompt")
 LABEL_KEYS = ("class", "label")

@@ -5,7 +5,7 @@ It works on bytes, because half a character would make the whole file look like 
 
 import re
 
-from ...router.wire import RequestError, decode
+from ....router.wire import RequestError, decode
 
 OPENING = b'{"version":'
 LOG_LINE = re.compile(rb'\{"version": ?\d+, ?(?:"time":.*"source"|"grading"):')

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from ...router.presets import Presets
-from ...router.request import read_typed
-from ...router.wire import Json, Question, RequestError, as_text
-from .reading import Example, canonical
+from ....router.presets import Presets
+from ....router.request import read_typed
+from ....router.wire import Json, Question, RequestError, as_text
+from .labelled import Example, canonical
 from .tables import BadFile, FileRow
 
 EXPECTED_KEYS = ("answers", "expected", "labels")

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import count
 from urllib.parse import urlsplit
 
-from ..examples.terminal import table
+from ..reports.terminal import table
 from .planning import Backend, Choice, size_of
 
 FIRST_PORT = 8080  # llama-server's too

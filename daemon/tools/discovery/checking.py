@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from ...router.target import APIS, Target
+from ....router.policy.target import APIS, Target
 from .offer import TEXT_APIS, Offer
 from .servers import Server, Site, survey
 

@@ -6,8 +6,8 @@ from typing import Annotated
 
 from msgspec import Meta, Struct, ValidationError, convert, structs
 
-from ...router.target import Api, Price
-from ...router.wire import Json
+from ....router.policy.target import Api, Price
+from ....router.wire import Json
 from .offer import Offer, parameters_in
 from .probe import Answer, Probe
 

@@ -5,7 +5,7 @@ from itertools import pairwise
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ...router.target import Api
+from ....router.policy.target import Api
 from .listing import Listed, apis_by_name
 from .offer import Offer
 from .probe import Probe, Unusable

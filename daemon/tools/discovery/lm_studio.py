@@ -3,7 +3,7 @@
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ...router.target import Api
+from ....router.policy.target import Api
 from .offer import Offer, parameters_in
 from .probe import Probe
 

@@ -4,7 +4,7 @@ import re
 
 import msgspec
 
-from ...router.target import Api, Price
+from ....router.policy.target import Api, Price
 
 TEXT_APIS: tuple[Api, ...] = ("chat", "completions", "responses", "messages")
 SIZE = re.compile(

@@ -8,8 +8,8 @@ from typing import Any
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from ...router.target import Api
-from ..system.logs import log
+from ....router.policy.target import Api
+from ...system.logs import log
 from .offer import Offer, parameters_in
 from .probe import Probe, Unusable
 

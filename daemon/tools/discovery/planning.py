@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import msgspec
 
-from ...router.target import is_hosted
-from ...router.wire import LONG_DOC, Json
+from ....router.policy.target import is_hosted
+from ....router.wire import LONG_DOC, Json
 from .offer import Offer
 from .servers import Server
 

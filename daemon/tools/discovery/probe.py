@@ -8,9 +8,9 @@ from urllib.parse import urlencode
 import aiohttp
 import msgspec
 
-from ...router.target import Api
-from ...router.wire import Json
-from ..targets.address import Address
+from ....router.policy.target import Api
+from ....router.wire import Json
+from ...targets.address import Address
 
 T = TypeVar("T")
 

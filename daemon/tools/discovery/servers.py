@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import aiohttp
 
-from ...router.target import without_secrets
+from ....router.policy.target import without_secrets
 from . import listing, llama_server, lm_studio, ollama, vllm
 from .offer import Offer
 from .probe import Probe, Unusable

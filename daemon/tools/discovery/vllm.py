@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from ...router.wire import Json
+from ....router.wire import Json
 from .listing import Listed, apis_by_name
 from .offer import Offer
 from .probe import Probe

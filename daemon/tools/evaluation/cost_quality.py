@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import msgspec
 
-from . import estimates
-from .estimates import Estimate
+from . import intervals
 from .frontier import Frontier, Point
+from .intervals import Estimate
 
 KEEP_QUALITY = 0.99
 WEIGHTS_TRIED, WEIGHTS_SHOWN = 100, 20
@@ -88,7 +88,7 @@ def appraise(
         swept = {}
     along = zip(*map(frontier.gains, swept.values() or [choices]), strict=True)
     z = estimates.Z_99 * (HELD_OUT_SPREAD if goal else 1)
-    mean_gain = estimates.mean(list(map(fmean, along)), z)
+    mean_gain = intervals.mean(list(map(fmean, along)), z)
     routed = frontier.point(choices, cost_weight)
     why_not = _why_not(frontier, routed, mean_gain, goal)
     return Appraisal(
@@ -109,7 +109,7 @@ def appraise(
 
 
 def _single(frontier: Frontier, name: str, price: float) -> Single:
-    quality = estimates.mean_score(frontier.earned[name])
+    quality = intervals.mean_score(frontier.earned[name])
     scored = sum(name in case.earned for case in frontier.cases)
     return Single(price, round(frontier.prices[name], 4), quality, scored)
 

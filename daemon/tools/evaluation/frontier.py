@@ -13,8 +13,8 @@ from typing import NamedTuple
 
 import msgspec
 
-from . import estimates
-from .estimates import Estimate
+from . import intervals
+from .intervals import Estimate
 
 Scores = Mapping[str, float]
 
@@ -90,12 +90,12 @@ class Frontier:
         return Point(
             cost_weight=cost_weight,
             cost=round(cost, 4),
-            quality=estimates.mean_score(scores),
+            quality=intervals.mean_score(scores),
             shares={name: round(count / len(choices), 4) for name, count in counts},
-            random_mix=estimates.mean_score(self._mixed(mix)),
-            by_length=estimates.mean_score(by_length),
-            gain=estimates.mean(self.gains(choices)),
-            gain_over_length=estimates.mean(
+            random_mix=intervals.mean_score(self._mixed(mix)),
+            by_length=intervals.mean_score(by_length),
+            gain=intervals.mean(self.gains(choices)),
+            gain_over_length=intervals.mean(
                 [a - b for a, b in zip(scores, by_length, strict=True)]
             ),
         )
@@ -122,10 +122,10 @@ class Frontier:
         weak, strong = self.hull[0], self.best
         cases = [(i, case.predicted) for i, case in enumerate(self.cases) if case.predicted]
         gaps = [self.earned[strong][i] - self.earned[weak][i] for i, _ in cases]
-        if not gaps or not estimates.mean(gaps).is_positive:
+        if not gaps or not intervals.mean(gaps).is_positive:
             return None
         ranks = _ranks([predicted[strong] - predicted[weak] for _, predicted in cases])
-        return estimates.ratio([gap * rank for gap, rank in zip(gaps, ranks, strict=True)], gaps)
+        return intervals.ratio([gap * rank for gap, rank in zip(gaps, ranks, strict=True)], gaps)
 
     def _hull(self) -> list[str]:
         """The targets that a random mix may use, from the cheapest to the best."""

@@ -3,18 +3,18 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from ...router.tariff import relative
-from ...router.wire import encode
-from ..core.service import Service
-from ..errors import SetupError
-from ..examples.asking import route_all
-from ..examples.reading import Example
-from ..examples.training import text_to_learn
-from ..system.logs import log
-from .appraisal import Appraisal, appraise
+from ....router.policy.cost_model import relative
+from ....router.wire import encode
+from ...core.service import Service
+from ...errors import SetupError
+from ...system.logs import log
+from ..datasets.labelled import Example
+from ..datasets.outcomes import Trial, targets_of
+from ..training.process import text_to_learn
+from .cost_quality import Appraisal, appraise
 from .frontier import Case, Frontier
 from .prices import prices_of
-from .reading import Trial, targets_of
+from .routing import route_all
 
 
 def evaluate(
@@ -29,7 +29,7 @@ def evaluate(
         )
     targets = list(terms.prices) if terms else targets
     prices = prices_of(targets, price_flags, policy.targets, terms.prices if terms else None)
-    if policy.tariff and relative(prices) != policy.tariff.prices:
+    if policy.cost_model and relative(prices) != policy.cost_model.prices:
         raise SetupError("--price would not change the routes; set a target's price in the policy")
 
     replies = route_all(service, [Example(t.place, t.subject, "") for t in trials])
@@ -48,7 +48,7 @@ def evaluate(
         raise SetupError(f"too few requests go to {', '.join(prices)} to compare them")
 
     choices = [case.routed for case in cases if case.routed]
-    weight = policy.tariff.cost_weight if policy.tariff else None
+    weight = policy.cost_model.cost_weight if policy.cost_model else None
     return appraise(Frontier(cases, relative(prices)), prices, choices, weight)
 
 

@@ -4,10 +4,10 @@ import argparse
 import math
 from collections.abc import Mapping, Sequence
 
-from ...router.policy_file import suggest
-from ...router.target import Target
-from ..errors import SetupError
-from ..system.logs import log
+from ....router.policy.compiler import suggest
+from ....router.policy.target import Target
+from ...errors import SetupError
+from ...system.logs import log
 
 
 def add_flag(parser: argparse.ArgumentParser) -> None:

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 
 import uvloop
 
-from ...router.gate import UNKNOWN
-from ...router.policy import LONG_DOC
-from ...router.policy_file import suggest
-from ...router.wire import Json
-from ..core.service import Service
-from ..errors import SetupError
-from .reading import Example, canonical
-from .terminal import Progress
+from ....router.policy.compiled import LONG_DOC
+from ....router.policy.compiler import suggest
+from ....router.policy.gate import UNKNOWN
+from ....router.wire import Json
+from ...core.service import Service
+from ...errors import SetupError
+from ..datasets.labelled import Example, canonical
+from ..reports.terminal import Progress
 
 
 def with_named_labels(examples: Sequence[Example], labels: Sequence[str]) -> list[Example]:

@@ -2,10 +2,10 @@
 
 from collections.abc import Collection, Sequence
 
-from ...router.gate import UNKNOWN
-from ...router.policy import LONG_DOC, Policy
-from ...router.wire import Json
-from .reading import Example, canonical
+from ....router.policy.compiled import LONG_DOC, Policy
+from ....router.policy.gate import UNKNOWN
+from ....router.wire import Json
+from ..datasets.labelled import Example, canonical
 from .scores import Scope
 
 OUT_OF_SCOPE = (UNKNOWN, "none", "oos", "out_of_scope", "out-of-scope", "out of scope")

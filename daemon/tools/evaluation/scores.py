@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from ...router.wire import Json
+from ....router.wire import Json
 
 BINS = 10
 THRESHOLDS = (0.0, 0.1, 0.16, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)

@@ -6,13 +6,13 @@ from typing import Any
 
 import msgspec
 
-from ...router.wire import Json, Question, as_text
-from ..core.service import Service
-from ..errors import SetupError
-from ..system.logs import log
-from .asking import ask_all
-from .terminal import percent, snippet, table
-from .typed_cases import Case
+from ....router.wire import Json, Question, as_text
+from ...core.service import Service
+from ...errors import SetupError
+from ...system.logs import log
+from ..datasets.typed_cases import Case
+from ..reports.terminal import percent, snippet, table
+from .routing import ask_all
 
 ORDERS: tuple[Callable[[list[Any]], list[Any]], ...] = (
     lambda options: options[::-1],

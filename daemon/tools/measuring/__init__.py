@@ -1,1 +1,1 @@
-"""Routing by outcomes: collecting them from targets, learning from them, and judging the result."""
+"""Timing targets, and collecting and scoring their replies."""

@@ -6,13 +6,13 @@ from typing import Any
 
 import msgspec
 
-from ...router.bodies import listed, text_of
-from ...router.policy import Policy
-from ...router.wire import MAX_LINE_BYTES, Json, RequestError, as_text, decode, encode
-from ..examples.timing import PATH
-from ..targets.calls import Outgoing
-from ..targets.failures import Down, Fault, retry_after_s
-from ..targets.pool import Pool
+from ....router.conversation.bodies import listed, text_of
+from ....router.policy.compiled import Policy
+from ....router.wire import MAX_LINE_BYTES, Json, RequestError, as_text, decode, encode
+from ...targets.client import Outgoing
+from ...targets.failures import Down, Fault, retry_after_s
+from ...targets.pool import Pool
+from .timing import PATH
 
 ATTEMPTS = 4
 LONGEST_WAIT_S = 60.0

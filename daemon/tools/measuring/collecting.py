@@ -5,12 +5,12 @@ from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from ...router.needs import read_needs
-from ...router.policy import Policy
-from ..examples.terminal import Progress
-from ..system.logs import log
-from ..targets.failures import Down, Fault
-from .asking import Asker
+from ....router.conversation.needs import read_needs
+from ....router.policy.compiled import Policy
+from ...system.logs import log
+from ...targets.failures import Down, Fault
+from ..reports.terminal import Progress
+from .chat import Asker
 from .grading import JUDGE_TOKENS, Grader, Ungraded, brief
 from .ledger import Entry, Ledger
 from .tasks import Task

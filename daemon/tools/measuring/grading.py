@@ -11,11 +11,11 @@ import tempfile
 from contextlib import suppress
 from typing import Protocol
 
-from ...router.wire import Json, as_text, encode
-from ..errors import SetupError
-from .asking import Asker
+from ....router.wire import Json, as_text, encode
+from ...errors import SetupError
+from ..datasets.outcomes import WORDS, read_score
+from .chat import Asker
 from .matching import MATCHES, last_number, without_thinking
-from .reading import WORDS, read_score
 from .tasks import Task
 
 JUDGE_TOKENS = 512

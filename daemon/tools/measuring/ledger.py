@@ -8,10 +8,10 @@ from typing import Self
 
 import msgspec
 
-from ...router.wire import Json, encode
-from ..errors import SetupError
-from ..examples.torn import without_torn_lines
-from .reading import VERSION
+from ....router.wire import Json, encode
+from ...errors import SetupError
+from ..datasets.outcomes import VERSION
+from ..datasets.torn import without_torn_lines
 
 
 class Entry(msgspec.Struct, omit_defaults=True, kw_only=True):

@@ -9,8 +9,8 @@ from typing import Self
 
 import psutil
 
-from ...router.wire import Json, decode, encode
-from ..errors import SetupError
+from ....router.wire import Json, decode, encode
+from ...errors import SetupError
 
 
 class Parent:

@@ -3,17 +3,17 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ...router.bodies import listed
-from ...router.needs import read_needs
-from ...router.opening import read_opening
-from ...router.policy import Policy
-from ...router.wire import Json, as_text, encode
-from ..core.service import Service
-from ..examples.asking import route_all
-from ..examples.columns import Role
-from ..examples.reading import Example, canonical, check_text, say_columns, subject_of
-from ..examples.tables import PADDING, FileRow
-from ..system.logs import log
+from ....router.conversation.bodies import listed
+from ....router.conversation.needs import read_needs
+from ....router.conversation.opening import read_opening
+from ....router.policy.compiled import Policy
+from ....router.wire import Json, as_text, encode
+from ...core.service import Service
+from ...system.logs import log
+from ..datasets.columns import Role
+from ..datasets.labelled import Example, canonical, check_text, say_columns, subject_of
+from ..datasets.tables import PADDING, FileRow
+from ..evaluation.routing import route_all
 
 ANSWER = Role("answer", "--answer-column", ("answer",), ("answers", "expected", "reference"))
 KEPT_FIELDS = ("messages", "tools", "tool_choice", "response_format", "temperature", "top_p")

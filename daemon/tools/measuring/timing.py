@@ -4,12 +4,12 @@ import asyncio
 import time
 from typing import Any, NamedTuple
 
-from ...router.bodies import listed
-from ...router.policy import Target
-from ...router.wire import Json, Lines, RequestError, decode, encode
-from ..targets.calls import Outgoing
-from ..targets.failures import Down
-from ..targets.pool import Pool
+from ....router.conversation.bodies import listed
+from ....router.policy.compiled import Target
+from ....router.wire import Json, Lines, RequestError, decode, encode
+from ...targets.client import Outgoing
+from ...targets.failures import Down
+from ...targets.pool import Pool
 
 PATH = "/v1/chat/completions"
 OUTPUT_FIELDS = ("content", "reasoning_content", "reasoning", "tool_calls")

@@ -1,9 +1,9 @@
 """An evaluation of classes as one HTML page."""
 
+from ..evaluation.scope import in_words
+from ..evaluation.scores import Evaluation, Scores
 from . import markup
 from .markup import Chart
-from .scope import in_words
-from .scores import Evaluation, Scores
 from .terminal import headline, percent, threshold_rows
 
 

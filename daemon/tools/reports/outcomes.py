@@ -3,9 +3,9 @@
 import math
 from collections.abc import Sequence
 
-from ..examples import markup
-from ..examples.terminal import percent, table
-from .appraisal import Appraisal
+from ..evaluation.cost_quality import Appraisal
+from . import markup
+from .terminal import percent, table
 
 Table = tuple[Sequence[str], list[Sequence[object]]]
 

@@ -6,8 +6,8 @@ from typing import NoReturn
 
 from tqdm import tqdm
 
-from ..system.logs import CONTROL_CHARACTERS
-from .scores import Scores
+from ...system.logs import CONTROL_CHARACTERS
+from ..evaluation.scores import Scores
 
 WIDEST_MATRIX = 12
 

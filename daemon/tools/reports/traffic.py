@@ -11,9 +11,9 @@ from typing import TypeVar
 
 import msgspec
 
-from ...router.wire.logs import REQUEST_LOG_VERSION, LoggedDecision, LoggedRequest
-from ..errors import SetupError
-from ..system.logs import log
+from ....router.wire.logs import REQUEST_LOG_VERSION, LoggedDecision, LoggedRequest
+from ...errors import SetupError
+from ...system.logs import log
 
 S = TypeVar("S", bound=msgspec.Struct)
 

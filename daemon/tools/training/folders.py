@@ -8,11 +8,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from ...router.policy import LONG_DOC
-from ...router.policy_file import GATE_CHARS, VERSION, PolicyError, compile_policy
-from ..core.policy_source import STARTER
-from ..errors import SetupError
-from ..system.logs import log
+from ....router.policy.compiled import LONG_DOC
+from ....router.policy.compiler import GATE_CHARS, VERSION, PolicyError, compile_policy
+from ...core.policy_source import STARTER
+from ...errors import SetupError
+from ...system.logs import log
 
 TRAINED_FILES = ("classifier.safetensors", "outcomes.json", "outcomes.safetensors")
 """Those of one kind of model must not outlive its replacement by the other."""

@@ -6,21 +6,21 @@ from statistics import fmean
 
 import msgspec
 
-from ...config.families import CLASSIFIER, OUTCOMES
-from ...router.tariff import SCORED, relative
-from ...router.wire import Manifest, encode
-from ...router.wire.stored import Terms
-from ...router.wire.trainer import OutcomesLesson
-from ..core.policy_source import STARTER
-from ..errors import SetupError
-from ..examples.folders import drafted, outcomes_policy
-from ..examples.training import run_trainer, text_to_learn
-from ..models import hub
-from ..models.names import DEFAULT_ENCODER
-from ..system.logs import log
-from .appraisal import SLACK, Appraisal, Goal, appraise, weight_for
-from .frontier import Case, Frontier
-from .reading import Trial
+from ....config.families import CLASSIFIER, OUTCOMES
+from ....router.policy.cost_model import SCORED, relative
+from ....router.wire import Manifest, encode
+from ....router.wire.stored import Terms
+from ....router.wire.trainer import TrainOutcomesRequest
+from ...core.policy_source import STARTER
+from ...errors import SetupError
+from ...models import hub
+from ...models.names import DEFAULT_ENCODER
+from ...system.logs import log
+from ..datasets.outcomes import Trial
+from ..evaluation.cost_quality import SLACK, Appraisal, Goal, appraise, weight_for
+from ..evaluation.frontier import Case, Frontier
+from .folders import drafted, outcomes_policy
+from .process import run_trainer, text_to_learn
 
 LAYERS, MAX_TOKENS = 2, 128
 LEAST_SCORES = 10
@@ -41,7 +41,7 @@ def learn(
     with drafted(out, [SCORED]) as draft:
         table = [[scores.get(name) for name in targets] for scores in earned.values()]
         encoder = str(hub.fetch(DEFAULT_ENCODER))
-        lesson = OutcomesLesson(
+        lesson = TrainOutcomesRequest(
             list(earned), table, encoder, LAYERS, MAX_TOKENS, threads, str(draft)
         )
         cases = [

@@ -6,16 +6,23 @@ import sys
 
 import msgspec
 
-from ...router.gate import excerpt
-from ...router.opening import read_opening, read_text
-from ...router.wire import Json, encode
-from ...router.wire.trainer import Failed, Lesson, OutcomesLesson, Step, Trained, TrainerMessage
-from ...router.wrappers import Wrappers
-from ..errors import SetupError
-from ..system.tether import tethered
-from .terminal import Progress
+from ....router.conversation.opening import read_opening, read_text
+from ....router.conversation.wrappers import Wrappers
+from ....router.policy.gate import excerpt
+from ....router.wire import Json, encode
+from ....router.wire.trainer import (
+    Failed,
+    Step,
+    Trained,
+    TrainerMessage,
+    TrainOutcomesRequest,
+    TrainRequest,
+)
+from ...errors import SetupError
+from ...system.tether import tethered
+from ..reports.terminal import Progress
 
-TRAINERS = {Lesson: "trainer", OutcomesLesson: "outcomes"}
+TRAINERS = {TrainRequest: "trainer", TrainOutcomesRequest: "outcomes"}
 WRAPPERS = Wrappers()
 
 
@@ -29,7 +36,7 @@ def text_to_learn(subject: str | Json, at: str) -> str:
     return excerpt(opening.text)
 
 
-def run_trainer(lesson: Lesson | OutcomesLesson) -> Trained:
+def run_trainer(lesson: TrainRequest | TrainOutcomesRequest) -> Trained:
     module = f"turnout.scorers.training.{TRAINERS[type(lesson)]}"
     command = tethered([sys.executable, "-P", "-m", module])
     # BLAS rounds differently on different numbers of threads.

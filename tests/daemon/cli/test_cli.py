@@ -15,7 +15,7 @@ import pytest
 from harness import chat, eventually, fake, gone, refused, turnout
 
 from turnout import AsyncRouter, RequestError, Router, RouteReply, SetupError, StatusReply
-from turnout.daemon.client_types import Options
+from turnout.daemon.frontends.python.types import Options
 from turnout.daemon.settings import Settings
 from turnout.daemon.system.hardware import usable_cores
 

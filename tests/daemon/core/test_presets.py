@@ -10,8 +10,8 @@ from harness import refused, turnout
 
 from turnout import RequestError, Router, SetupError
 from turnout.daemon.core.preset_source import load_presets
-from turnout.daemon.examples.tables import FileRow
-from turnout.daemon.examples.typed_cases import cases_in
+from turnout.daemon.tools.datasets.tables import FileRow
+from turnout.daemon.tools.datasets.typed_cases import cases_in
 from turnout.router.request import read_request
 
 LAYA_DAEMONS = {

@@ -11,8 +11,8 @@ import typesafe_sdk
 from cases import ANGRY, TEAM, TICKET, URGENCY
 from harness import Server, call, chat, eventually, fake, refused
 
-from turnout.daemon.http.replies import route_line
-from turnout.daemon.http.uploads import zstd
+from turnout.daemon.proxy.replies import route_line
+from turnout.daemon.proxy.uploads import zstd
 
 KEY = {"Authorization": "Bearer sesame"}
 ASK = {"state": TICKET, "questions": {"team": TEAM}}

@@ -19,14 +19,14 @@ from fake_backend import free_port
 from harness import ROOT, Server, call, chat, eventually, fake, gone, refused, target
 from sealed import is_possible, is_sealed, sealed
 
-from turnout.daemon.cluster import affinity
-from turnout.daemon.cluster.resources import portable, resources
+from turnout.daemon.frontends.ray import affinity
+from turnout.daemon.frontends.ray.resources import portable, resources
+from turnout.daemon.proxy.affinity import Served
 from turnout.daemon.settings import Settings
-from turnout.daemon.targets.affinity import Served
 from turnout.daemon.targets.pool import Pool
-from turnout.router.gate import Decision
-from turnout.router.policy_file import compile_policy
-from turnout.router.ties import Ties
+from turnout.router.conversation.affinity_keys import AffinityKeys
+from turnout.router.policy.compiler import compile_policy
+from turnout.router.policy.gate import Decision
 from turnout.router.wire import RequestError
 
 QUESTIONS = {"ok": {"type": "noul", "instructions": "Is it fine?"}}
@@ -203,11 +203,11 @@ async def test_the_shared_memory_is_exact_bounded_and_never_guessed(monkeypatch)
         await one.heard(None, [key], served)
     await asyncio.sleep(0)
     assert list(store) == keys[-3:]
-    await other.recall(ties := Ties(signatures=keys[-1:]))
+    await other.recall(ties := AffinityKeys(signatures=keys[-1:]))
     assert other.signer(ties) == served
 
     store.async_internal_kv_multi_get = None
-    await other.recall(Ties(signatures=[b"unknown"]))
+    await other.recall(AffinityKeys(signatures=[b"unknown"]))
     with pytest.raises(RequestError, match="does not answer"):
-        await other.recall(Ties(stored=[b"unknown"]))
+        await other.recall(AffinityKeys(stored=[b"unknown"]))
     await pool.close()

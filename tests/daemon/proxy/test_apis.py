@@ -8,7 +8,7 @@ import openai
 import pytest
 from harness import call, chat, eventually, target
 
-from turnout.daemon.http.tap import MOST_HELD_BYTES, Tap
+from turnout.daemon.proxy.usage import MOST_HELD_BYTES, Tap
 
 CHAT, SSE, JSON = "/v1/chat/completions", "text/event-stream", "application/json"
 

@@ -22,16 +22,16 @@ from fake_backend import Backend, Handler, free_port
 from harness import ROOT, Server, call, chat, eventually, fake, target
 
 from turnout.daemon.core.callbacks import LARGE_BYTES
-from turnout.daemon.core.placing import Demand
-from turnout.daemon.http.planning import UNCLASSIFIED
-from turnout.daemon.http.relay import RESET_ON_CLOSE
-from turnout.daemon.targets.calls import Outgoing
-from turnout.daemon.targets.delivery import Delivery
+from turnout.daemon.core.selection import Demand
+from turnout.daemon.proxy.failover import Delivery
+from turnout.daemon.proxy.read import UNCLASSIFIED
+from turnout.daemon.proxy.relay import RESET_ON_CLOSE
+from turnout.daemon.targets.client import Outgoing
 from turnout.daemon.targets.failures import Rejection, first_event, retry_after_s
 from turnout.daemon.targets.health import LONGEST_REST_S, Health
 from turnout.daemon.targets.pool import Pool
-from turnout.router.needs import Needs
-from turnout.router.policy_file import compile_policy
+from turnout.router.conversation.needs import Needs
+from turnout.router.policy.compiler import compile_policy
 
 CHAT, SSE = "/v1/chat/completions", "text/event-stream"
 OVERFLOWS = [

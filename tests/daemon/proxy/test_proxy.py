@@ -15,7 +15,7 @@ import pytest
 from fake_backend import Backend, free_port
 from harness import SUPPORT, Server, call, chat, eventually, fake, gone, refused, target
 
-from turnout.daemon.targets.splice import with_field
+from turnout.daemon.proxy.splice import with_field
 
 CHAT = "/v1/chat/completions"
 ROWS = {"code": {"device": ["coder", "small"]}, "short": {"device": "small"}}

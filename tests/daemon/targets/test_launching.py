@@ -15,11 +15,11 @@ from clocks import ManualClock, until
 from fake_backend import free_port
 from harness import SUPPORT, Server, call, chat, eventually, fake, gone, target
 
-from turnout.daemon.targets.calls import Outgoing
+from turnout.daemon.targets.client import Outgoing
 from turnout.daemon.targets.failures import Down
 from turnout.daemon.targets.launcher import LINGER_S, SHORTEST_TURN_S
 from turnout.daemon.targets.pool import Pool
-from turnout.router.policy_file import compile_policy
+from turnout.router.policy.compiler import compile_policy
 
 CHAT = "/v1/chat/completions"
 BACKEND = shlex.join([sys.executable, "-I", "-S", str(SUPPORT / "fake_backend.py")])

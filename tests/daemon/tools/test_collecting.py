@@ -13,10 +13,10 @@ from fake_backend import Backend
 from harness import chat, fake, refused, turnout
 
 from turnout import SetupError
-from turnout.daemon.outcomes.grading import ByCommand, Ungraded, read_mark
-from turnout.daemon.outcomes.ledger import read_entries
-from turnout.daemon.outcomes.matching import MATCHES, without_thinking
-from turnout.daemon.outcomes.tasks import Task
+from turnout.daemon.tools.measuring.grading import ByCommand, Ungraded, read_mark
+from turnout.daemon.tools.measuring.ledger import read_entries
+from turnout.daemon.tools.measuring.matching import MATCHES, without_thinking
+from turnout.daemon.tools.measuring.tasks import Task
 
 
 @pytest.fixture

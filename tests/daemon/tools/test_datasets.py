@@ -9,7 +9,7 @@ import pytest
 from harness import fake, refused, turnout
 
 from turnout.daemon.errors import SetupError
-from turnout.daemon.examples.reading import read_examples
+from turnout.daemon.tools.datasets.labelled import read_examples
 
 CLEAN = [
     ("Fix it, please; now", "code"),

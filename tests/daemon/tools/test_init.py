@@ -22,11 +22,11 @@ from fake_programs import (
 from harness import Server, call, chat, fake, refused, turnout
 
 from turnout.daemon.cli.init import _base_url
-from turnout.daemon.survey import planning, servers
-from turnout.daemon.survey.checking import check
-from turnout.daemon.survey.offer import Offer, parameters_in
-from turnout.router.policy_file import compile_policy
-from turnout.router.target import Target
+from turnout.daemon.tools.discovery import planning, servers
+from turnout.daemon.tools.discovery.checking import check
+from turnout.daemon.tools.discovery.offer import Offer, parameters_in
+from turnout.router.policy.compiler import compile_policy
+from turnout.router.policy.target import Target
 
 TOOLS = [{"type": "function", "function": {"name": "now"}}]
 LIBRARY = {

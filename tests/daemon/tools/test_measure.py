@@ -5,8 +5,8 @@ import json
 from fake_backend import Backend, free_port
 from harness import fake, refused, turnout
 
-from turnout.daemon.examples.proposal import judge
-from turnout.daemon.examples.timing import Timing
+from turnout.daemon.tools.measuring.proposal import judge
+from turnout.daemon.tools.measuring.timing import Timing
 
 
 def timings(*first_tokens, pace=1.0, tokens=11):

@@ -10,16 +10,16 @@ from fake_backend import Backend
 from harness import DATA, Daemon, Server, call, chat, fake, refused, turnout
 
 from turnout.daemon.errors import SetupError
-from turnout.daemon.examples.columns import CLASS, TEXT
-from turnout.daemon.examples.folders import drafted
-from turnout.daemon.examples.reading import rows_of
-from turnout.daemon.outcomes import report
-from turnout.daemon.outcomes.appraisal import Goal, appraise, weight_for
-from turnout.daemon.outcomes.frontier import Case, Frontier
-from turnout.daemon.outcomes.prices import prices_of
-from turnout.daemon.outcomes.reading import holds_outcomes, layouts, trials_in
-from turnout.router.target import Price, Target
-from turnout.router.tariff import Tariff
+from turnout.daemon.tools.datasets.columns import CLASS, TEXT
+from turnout.daemon.tools.datasets.labelled import rows_of
+from turnout.daemon.tools.datasets.outcomes import holds_outcomes, layouts, trials_in
+from turnout.daemon.tools.evaluation.cost_quality import Goal, appraise, weight_for
+from turnout.daemon.tools.evaluation.frontier import Case, Frontier
+from turnout.daemon.tools.evaluation.prices import prices_of
+from turnout.daemon.tools.reports import outcomes as report
+from turnout.daemon.tools.training.folders import drafted
+from turnout.router.policy.cost_model import CostModel
+from turnout.router.policy.target import Price, Target
 from turnout.scorers.training.regression import fit
 
 PRICES = "--price", "small=1", "--price", "<b>Big=10"
@@ -268,7 +268,7 @@ def test_the_curve_is_made_of_the_choices_that_serving_makes():
         frontier = Frontier([Case(p, p, 0) for p in predictions], prices)
         weights = frontier.weights(10)
         for weight in weights:
-            served = [Tariff(prices, weight).ranking(p)[0] for p in predictions]
+            served = [CostModel(prices, weight).ranking(p)[0] for p in predictions]
             assert frontier.choices(weight) == served
         assert {prices[name] for name in served} == {min(prices.values())}
 

@@ -8,7 +8,7 @@ import pytest
 from fake_programs import Program
 from harness import Server, call, chat, fake, refused, turnout
 
-from turnout.daemon.core.log_summary import read_log, summarise
+from turnout.daemon.tools.reports.traffic import read_log, summarise
 
 
 def line(**fields):

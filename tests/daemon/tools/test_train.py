@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from harness import DATA, Daemon, chat, fake, refused, rows, turnout
 
-from turnout.daemon.examples.scores import Prediction, summarise, threshold_for, wilson
+from turnout.daemon.tools.evaluation.scores import Prediction, summarise, threshold_for, wilson
 from turnout.scorers.training.ridge import heads
 
 

@@ -5,8 +5,8 @@ import json
 import pytest
 from harness import chat, rows
 
-from turnout.router.opening import read_opening, read_text
-from turnout.router.wrappers import Wrappers
+from turnout.router.conversation.opening import read_opening, read_text
+from turnout.router.conversation.wrappers import Wrappers
 
 REQUEST = "Explain how tides work."
 TASK = "Port the invoice parser to Rust."

@@ -3,8 +3,8 @@
 import pytest
 from harness import chat
 
-from turnout.router.opening import read_opening
-from turnout.router.wrappers import Wrappers
+from turnout.router.conversation.opening import read_opening
+from turnout.router.conversation.wrappers import Wrappers
 
 FIRST = "Write a Go function that sorts a slice."
 

@@ -9,12 +9,12 @@ import pytest
 import token_samples
 from harness import chat, rows
 
-from turnout.router import boilerplate
-from turnout.router.bodies import every_text
-from turnout.router.needs import estimate_tokens, read_needs
-from turnout.router.opening import read_opening
+from turnout.router.conversation import boilerplate
+from turnout.router.conversation.bodies import every_text
+from turnout.router.conversation.needs import estimate_tokens, read_needs
+from turnout.router.conversation.opening import read_opening
+from turnout.router.conversation.wrappers import Wrappers
 from turnout.router.wire import decode
-from turnout.router.wrappers import Wrappers
 
 WRAPPERS = Wrappers()
 SHAPES = rows("request_shapes.jsonl")

@@ -5,10 +5,10 @@ import random
 
 import pytest
 
-from turnout.router.gate import decide_early
-from turnout.router.needs import Needs
-from turnout.router.opening import Opening
-from turnout.router.policy_file import PolicyError, compile_policy
+from turnout.router.conversation.needs import Needs
+from turnout.router.conversation.opening import Opening
+from turnout.router.policy.compiler import PolicyError, compile_policy
+from turnout.router.policy.gate import decide_early
 from turnout.router.text import decode_file
 from turnout.router.wire import RequestError
 

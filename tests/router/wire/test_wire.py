@@ -8,8 +8,8 @@ import random
 import pytest
 
 from turnout.daemon.system.descriptors import Sink
-from turnout.router import encoded
 from turnout.router.cache import Cache
+from turnout.router.conversation import encoded
 from turnout.router.wire import (
     Lines,
     RequestError,

@@ -1,0 +1,1 @@
+"""The ways in. Each parses a request, calls the core and prints the reply."""

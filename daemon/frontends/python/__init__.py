@@ -1,0 +1,1 @@
+"""Turnout inside a Python program."""

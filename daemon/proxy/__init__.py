@@ -1,0 +1,1 @@
+"""A proxied request: one context, and the phases that it passes through."""

@@ -1,0 +1,1 @@
+"""What runs offline. The daemon imports none of it."""

@@ -1,0 +1,1 @@
+"""Measuring how well a model and a policy route."""

@@ -1,0 +1,1 @@
+"""The LLM APIs, one module for each: routes, requests, replies, events and errors."""

@@ -1,0 +1,1 @@
+"""The route policy: its schema, compiling it, and choosing a target with it."""
