@@ -157,7 +157,7 @@ class Service:
                 case ReadRoute(route, policy, reading):
                     done = partial(self._routed, request, reply)
                     return self.classifier.classify(
-                        policy, reading, permit, route.deadline_ms, placed
+                        policy, reading, permit, route.deadline_ms, done
                     )
                 case Decide(job, deadline_ms):
                     decided = partial(self._decided, time.perf_counter(), reply)

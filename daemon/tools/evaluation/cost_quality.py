@@ -87,7 +87,7 @@ def appraise(
     if not any(case.predicted for case in frontier.cases):
         swept = {}
     along = zip(*map(frontier.gains, swept.values() or [choices]), strict=True)
-    z = estimates.Z_99 * (HELD_OUT_SPREAD if goal else 1)
+    z = intervals.Z_99 * (HELD_OUT_SPREAD if goal else 1)
     mean_gain = intervals.mean(list(map(fmean, along)), z)
     routed = frontier.point(choices, cost_weight)
     why_not = _why_not(frontier, routed, mean_gain, goal)
