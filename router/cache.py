@@ -1,6 +1,7 @@
 """A bounded map that forgets what was least recently used."""
 
 from collections import OrderedDict
+from collections.abc import Iterable
 from hashlib import blake2b
 from typing import Generic, TypeVar
 
@@ -25,6 +26,12 @@ class Cache(Generic[V]):
         if value is not None:
             self._entries.move_to_end(key)
         return value
+
+    def get_many(self, keys: Iterable[bytes]) -> dict[bytes, V]:
+        found = {key: self._entries[key] for key in filter(self._entries.__contains__, keys)}
+        for key in found:
+            self._entries.move_to_end(key)
+        return found
 
     def put(self, key: bytes, value: V) -> None:
         self._entries[key] = value

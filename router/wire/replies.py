@@ -25,6 +25,7 @@ class Routed(Answer, kw_only=True):
     confidence: float
     probabilities: dict[str, float] | None = None
     scores: dict[str, float] | None = None
+    difficulty: float | None = None
     likeness: float | None = None
     like_no_class: bool = False
     device: str
