@@ -2,13 +2,14 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Literal
 
 from ..conversation.bodies import every_text, output_asked
 from ..conversation.needs import Needs
 from ..conversation.wrappers import Wrappers
 from ..wire import LONG_DOC, MIN_LIKENESS, Json, Question, RequestError
 from .cost_model import CostModel
-from .target import Target
+from .target import Budget, Target
 
 __all__ = ["LONG_DOC", "NoTarget", "Policy", "Row", "Rule", "Target"]
 
@@ -29,6 +30,15 @@ class Row:
     min_confidence: float
     only: bool = False
     examples: tuple[str, ...] = ()
+    max_difficulty: float = 1.0
+    escalate_to: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class ClientKey:
+    env: str
+    """The environment variable that holds the key."""
+    budget: Budget | None = None
 
 
 @dataclass(frozen=True)
@@ -38,9 +48,11 @@ class Rule:
     label: str
     prefix: tuple[str, ...] = ()
     contains: tuple[str, ...] = ()
+    matches: tuple[str, ...] = ()
     model: tuple[str, ...] = ()
     has_field: tuple[str, ...] = ()
     max_tokens_at_most: int | None = None
+    allows_unreadable: bool = False
     private: bool = False
     """Its class has an `only` row, so `contains` looks at all of the body's text."""
 
@@ -87,6 +99,9 @@ class Policy:
     """The newest request in a conversation decides its class, not the first."""
     names: Mapping[str, str] = field(default_factory=dict)
     """The target that each name or alias stands for."""
+    secrets: Literal["mask", "local", "allow"] = "mask"
+    """What is done with a request that holds a credential and would go to a hosted target."""
+    keys: Mapping[str, ClientKey] = field(default_factory=dict)
     cost_model: CostModel | None = None
     """For a model trained on outcomes."""
     min_likeness: float = MIN_LIKENESS

@@ -15,11 +15,12 @@ from ..questions import read_question
 from ..text import decode_file, decode_text
 from ..wire import LONG_DOC, Json, Question, RequestError
 from ..wire.stored import Terms
-from .compiled import Policy, Row, Rule
+from .compiled import ClientKey, Policy, Row, Rule
 from .cost_model import SCORED, CostModel, relative
 from .schema import (
     GATE_CHARS,
     Conditions,
+    KeyFile,
     PolicyFile,
     RowFile,
     RuleFile,
@@ -27,7 +28,7 @@ from .schema import (
     WrappersFile,
 )
 from .syntax import PolicyError, convert, known_keys, parse, suggest, wrong
-from .target import Target, without_secrets
+from .target import Target, is_hosted, without_secrets
 
 __all__ = ["GATE_CHARS", "PolicyError", "check_url", "compile_policy", "decode_text", "suggest"]
 
@@ -35,6 +36,7 @@ VERSION = 1
 DEFAULT_TARGETS = ("gpu", "hrx")
 HOST = re.compile(r"(?:[\w-]{1,63}\.)*[\w-]{1,63}\.?|[0-9a-f]*:[0-9a-f:.]+(?:%\w+)?")
 MOST_EXAMPLES = 2000
+MAX_DIFFICULTY = {"short": 0.5}
 NEED_A_COMMAND = ("env", "group", "start_s", "stop_s", "unload_after_s")
 
 
@@ -115,7 +117,7 @@ class _Compiler:
         question, classes = self._question(file.question, given)
         threshold = self._threshold(file.min_confidence, "min_confidence")
         rows = {
-            label: self._row(row, f"classes.{label}", threshold)
+            label: self._row(label, row, threshold)
             for label, row in self._known_classes(file, classes).items()
         }
         question = self._with_examples(question, rows)
@@ -125,7 +127,7 @@ class _Compiler:
         default = _names(file.default, "default") if file.default else DEFAULT_TARGETS
         used = [
             *(default if file.default or not declared else ()),
-            *(name for row in rows.values() for name in row.targets),
+            *(name for row in rows.values() for name in (*row.targets, *row.escalate_to)),
         ]
         self._warn_of_misspelt(used, declared)
         targets = {name: declared.get(name, Target()) for name in (*used, *declared)}
@@ -144,6 +146,11 @@ class _Compiler:
             reads_latest=file.reads == "latest",
             names=self._aliases(targets),
             min_likeness=file.min_likeness,
+            secrets=file.secrets,
+            keys={
+                _names(name, "keys")[0]: self._key(key, f"keys.{name}")
+                for name, key in file.keys.items()
+            },
         )
 
     def policy_for_outcomes(self, file: PolicyFile, terms: Terms) -> Policy:
@@ -251,13 +258,27 @@ class _Compiler:
             )
         return question and msgspec.structs.replace(question, examples=examples)
 
-    def _row(self, fields: Any, at: str, threshold: float) -> Row:
+    def _key(self, fields: Any, at: str) -> ClientKey:
+        if not isinstance(fields, dict):  # the value is not shown, since it may be the key itself
+            raise PolicyError(f'{at}: expected an object such as {{"env": "CI_KEY"}}')
+        key = convert(fields, KeyFile, at, self._warnings)
+        return ClientKey(key.env, key.budget)
+
+    def _row(self, label: str, fields: Any, threshold: float) -> Row:
+        at = f"classes.{label}"
         if not isinstance(fields, dict):
             raise wrong(at, 'an object such as {"device": "gpu"}', fields)
         row = convert(fields, RowFile, at, self._warnings)
         if row.min_confidence is not None:
             threshold = self._threshold(row.min_confidence, f"{at}.min_confidence")
-        return Row(_names(row.device, f"{at}.device"), threshold, row.only, _tuple(row.examples))
+        targets = _names(row.device, f"{at}.device")
+        escalate_to = _names(row.escalate_to or (), f"{at}.escalate_to")
+        if row.only and (barred := [name for name in escalate_to if name not in targets]):
+            self._warnings.append(
+                f'{at}: it will never escalate to {barred[0]}, since "only" keeps it on "device"'
+            )
+        limit = MAX_DIFFICULTY.get(label, 1.0) if row.max_difficulty is None else row.max_difficulty
+        return Row(targets, threshold, row.only, _tuple(row.examples), limit, escalate_to)
 
     def _rule(self, fields: Any, at: str, labels: Sequence[str], rows: Mapping[str, Row]) -> Rule:
         rule = convert(fields, RuleFile, at, self._warnings)
@@ -279,7 +300,9 @@ class _Compiler:
             rule.label,
             prefix=_tuple(when.prefix),
             contains=_tuple(when.contains),
+            matches=_tuple(when.matches),
             model=_tuple(when.model),
+            allows_unreadable=rule.unreadable == "allow",
             has_field=_tuple(when.has_field),
             max_tokens_at_most=_whole(when.max_tokens_at_most),
             private=bool(when.contains) and rule.label in rows and rows[rule.label].only,
@@ -298,11 +321,19 @@ class _Compiler:
         for key in () if command else NEED_A_COMMAND:
             if key in fields:
                 self._warnings.append(f'{at}: "{key}" does nothing without a "command"')
+        if file.budget and not file.price:
+            raise PolicyError(f'{at}: "budget" needs a "price", or nothing would count against it')
         values: Json = msgspec.structs.asdict(file) | {
             "context": _whole(file.context),
             "url": urls[0] if urls else None,
             "replicas": tuple(urls[1:]),
             "apis": None if file.apis is None else _tuple(file.apis),
+            "lists_apis": file.apis is not None,
+            "hosted": any(map(is_hosted, urls)) if file.hosted is None else file.hosted,
+            "forward_headers": tuple(name.lower() for name in _tuple(file.forward_headers)),
+            "drop_fields": _tuple(file.drop_fields),
+            "max_concurrent": _whole(file.max_concurrent),
+            "max_output": _whole(file.max_output),
             "aliases": _names(file.aliases, f"{at}.aliases"),
             "command": _tuple(command),
             "env": env,

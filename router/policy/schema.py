@@ -6,7 +6,7 @@ from msgspec import Meta, Struct, field
 
 from ..wire import MIN_LIKENESS, Json
 from ..wire.stored import Amount
-from .target import APIS, Api, Price
+from .target import APIS, Api, Budget, Price
 
 GATE_CHARS = 1024
 
@@ -22,6 +22,9 @@ Names = Annotated[_Texts, "a target's name or a list of them"]
 Tags = Annotated[str | list[_Text] | None, "a tag or a list of them"]
 Count = Annotated[Annotated[float, Meta(gt=0, multiple_of=1)] | None, "a whole number above 0"]
 Seconds = Annotated[Annotated[float, Meta(gt=0, le=1e9)] | None, "a number of seconds above 0"]
+_Share = Annotated[float, Meta(ge=0, le=1)]
+Limits = Annotated[Budget | None, 'limits such as {"day": 20, "month": 300}']
+Fields = Annotated[_Text | list[_Text], "a name or a list of them"]
 
 
 class PolicyFile(Struct):
@@ -34,6 +37,8 @@ class PolicyFile(Struct):
     gate_chars: Count = GATE_CHARS
     long_requests: Annotated[Literal["gate", "read"], '"gate" or "read"'] = "gate"
     reads: Annotated[Literal["opening", "latest"], '"opening" or "latest"'] = "opening"
+    secrets: Annotated[Literal["mask", "local", "allow"], '"mask", "local" or "allow"'] = "mask"
+    keys: Object = {}
     rules: Annotated[list[Any], "a list"] = []
     targets: Object = {}
     wrappers: Object = {}
@@ -44,17 +49,26 @@ class RowFile(Struct):
     device: Names
     min_confidence: Annotated[_Threshold | None, "a number from 0 to 1"] = None
     only: Flag = False
+    max_difficulty: Annotated[_Share | None, "a number from 0 to 1"] = None
+    escalate_to: Names = ""
     examples: Annotated[_Text | list[_Text] | None, "a request's text or a list of them"] = None
 
 
 class RuleFile(Struct):
     when: Object
     label: Annotated[str, "a class"] = field(name="class")
+    unreadable: Annotated[Literal["match", "allow"], '"match" or "allow"'] = "match"
+
+
+class KeyFile(Struct):
+    env: Annotated[_Text, "the name of an environment variable"]
+    budget: Limits = None
 
 
 class Conditions(Struct):
     prefix: Texts = ""
     contains: Texts = ""
+    matches: Texts = ""
     model: Texts = ""
     has_field: Texts = ""
     max_tokens_at_most: Count = None
@@ -74,7 +88,14 @@ class TargetFile(Struct):
     model: Text = None
     api_key_env: Text = None
     apis: Annotated[Api | list[Api] | None, f"a list from {', '.join(APIS)}"] = None
-    aliases: Annotated[_Text | list[_Text], "a name or a list of them"] = []
+    translate: Flag = True
+    hosted: Annotated[bool | None, "true or false"] = None
+    forward_headers: Fields = []
+    drop_fields: Fields = []
+    max_concurrent: Count = None
+    max_output: Count = None
+    budget: Limits = None
+    aliases: Fields = []
     last_resort: Flag = True
     price: Annotated[Price | None, 'prices such as {"input": 2.5, "output": 10}'] = None
     first_byte_s: Seconds = None

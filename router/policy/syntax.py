@@ -17,6 +17,21 @@ REMARK = re.compile(r"why|notes?|comment|description|source|[_$#/].*")
 YAML = re.compile(r"(?:\s*#.*\n)*\s*(?:---|%YAML|- |[\"']?[\w-]+[\"']?:(?:\s|$))")
 SECRET_KEYS = ("url", "env")
 
+# If one of these keys were ignored, text could leak or money be spent, so a near miss is an error.
+GUARDS = frozenset(
+    {"rules", "contains", "matches", "only", "secrets", "hosted"}
+    | {"keys", "budget", "price", "last_resort", "max_output"}
+)
+# Where each guard belongs, for those that are easy to put in the wrong object.
+HOMES = {
+    "only": 'a row under "classes"',
+    "secrets": "the top level",
+    "hosted": "a target",
+    "budget": 'a target, or a key under "keys"',
+    "contains": 'a rule\'s "when"',
+    "matches": 'a rule\'s "when"',
+}
+
 # Where the parser stopped, as patterns for what lies before and after, and the likely cause.
 SLIPS = (
     (r"", r"//|/\*|#", 'JSON has no comments; put remarks under a "why" or "comment" key'),
@@ -78,13 +93,28 @@ def _cause(error: json.JSONDecodeError) -> str:
 
 
 def known_keys(value: Any, at: str, keys: Collection[str], warnings: list[str]) -> Json:
-    """An object, with a warning for each key that is neither known nor a remark."""
+    """Checks an object's keys. An unknown one is a warning, unless it resembles a guard."""
     if not isinstance(value, dict):
         raise wrong(at, "an object", value)
     for key in value:
-        if key not in keys and not REMARK.fullmatch(key):
-            warnings.append(f'{at}: unknown key "{key}" is ignored; {suggest(key, keys)}')
+        if key in keys or REMARK.fullmatch(key):
+            continue
+        if key in HOMES:
+            raise PolicyError(f'{at}: "{key}" would do nothing here; it belongs in {HOMES[key]}')
+        if guard := _guard_like(key, keys):
+            raise PolicyError(
+                f'{at}: unknown key "{key}"; did you mean "{guard}"? Ignoring it could leak text '
+                'or spend money. If it is a remark, start it with "_"'
+            )
+        warnings.append(f'{at}: unknown key "{key}" is ignored; {suggest(key, keys)}')
     return value
+
+
+def _guard_like(key: str, keys: Collection[str]) -> str | None:
+    """The guard that a key misspells (`onyl`) or has as one of its words (`localOnly`)."""
+    words = [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+", key[:100])]
+    nearest = difflib.get_close_matches("_".join(words), keys, n=1, cutoff=0.75)
+    return next((name for name in nearest or words if name in GUARDS and name in keys), None)
 
 
 @cache

@@ -11,26 +11,44 @@ from ..conversation.needs import Needs
 from ..wire.stored import Amount
 
 Api = Literal[
-    "chat", "completions", "responses", "messages", "embeddings", "rerank", "infill", "ollama"
-]
+    "chat", "completions", "responses", "messages", "gemini", "ollama",
+    "embeddings", "rerank", "infill", "audio", "images",
+]  # fmt: skip
 APIS: tuple[Api, ...] = get_args(Api)
 
 LOCAL_NAME = re.compile(r"[^.]+|.+\.(?:localhost|local|lan|internal|svc|home\.arpa)")
 
 
 class Price(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """For a million tokens, in any one currency."""
+    """What a million tokens cost, in any one currency."""
 
     input: Amount = 0.0
     output: Amount = 0.0
+    cached_input: Amount | None = None
+    """For tokens read from the prompt cache. If None, they cost `input`."""
+    cache_write: Amount | None = None
+    """For tokens written to the prompt cache. If None, they cost `input`."""
 
     @property
     def blended(self) -> float:
-        """As one number: for three tokens in to each one out."""
+        """The price as one number, assuming three input tokens for each output token."""
         return (3 * self.input + self.output) / 4
 
-    def of(self, input_tokens: int, output_tokens: int) -> float:
-        return (input_tokens * self.input + output_tokens * self.output) / 1e6
+    def of(self, input_tokens: int, output_tokens: int, cached: int = 0, written: int = 0) -> float:
+        """The cost of one request. `input_tokens` includes the `cached` and `written` ones."""
+        return (
+            max(input_tokens - cached - written, 0) * self.input
+            + cached * (self.input if self.cached_input is None else self.cached_input)
+            + written * (self.input if self.cache_write is None else self.cache_write)
+            + output_tokens * self.output
+        ) / 1e6
+
+
+class Budget(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """The most that may be spent in a UTC day and a UTC month."""
+
+    day: Amount | None = None
+    month: Amount | None = None
 
 
 class Target(msgspec.Struct, frozen=True):
@@ -47,6 +65,17 @@ class Target(msgspec.Struct, frozen=True):
     reserves_output: bool = True
     """It counts a request's ceiling on output against its context, as vLLM does."""
     apis: tuple[Api, ...] = APIS
+    lists_apis: bool = False
+    """Whether the policy gave `apis`."""
+    translate: bool = True
+    hosted: bool = False
+    """Whether what it is sent leaves the user's network."""
+    forward_headers: tuple[str, ...] = ()
+    """Client headers, in lower case, that it gets even if it is hosted."""
+    drop_fields: tuple[str, ...] = ()
+    max_concurrent: int | None = None
+    max_output: int | None = None
+    budget: Budget | None = None
     aliases: tuple[str, ...] = ()
     last_resort: bool = True
     price: Price | None = None
@@ -61,10 +90,6 @@ class Target(msgspec.Struct, frozen=True):
     @property
     def urls(self) -> tuple[str, ...]:
         return (self.url, *self.replicas) if self.url else ()
-
-    @property
-    def lists_apis(self) -> bool:
-        return self.apis != APIS
 
     def refusal(self, needs: Needs) -> str | None:
         """Why it cannot take a request. A ceiling on output is never the reason."""
@@ -94,7 +119,7 @@ def is_hosted(url: str) -> bool:
 
 
 def without_secrets(url: str) -> str:
-    """An address, well formed or not, less its user, password and query."""
+    """Removes the user, password and query from an address, even a malformed one."""
     scheme = re.match(r"(?:\w+://)?", url)
     assert scheme
     before_query, mark, query = url.partition("?")

@@ -146,12 +146,12 @@ def test_a_misspelt_key_warns_with_the_nearest():
         warnings,
         min_confidense=1,
         note="x",
-        classes={"code": {"device": "smal", "onyl": 1}},
+        classes={"code": {"device": "smal", "exampels": 1}},
         targets={"small": {}},
     )
     assert [w.rpartition("did you mean ")[2] for w in warnings] == [
         '"min_confidence"?',
-        '"only"?',
+        '"examples"?',
         '"small"?',
     ]
 
@@ -284,3 +284,44 @@ def test_a_loaded_target_goes_ahead_only_of_its_own_group():
     )
     chosen = [policy.choose(c, 1, ["a", "b", "free"], Needs(), loaded=["b"]) for c in policy.rows]
     assert chosen == ["b", "free"]
+
+
+def test_the_keys_for_privacy_money_and_limits_compile():
+    policy = compiled(
+        secrets="local",
+        keys={"ci": {"env": "CI_KEY", "budget": {"day": 2}}},
+        classes={"code": {"device": "near", "escalate_to": "far"}, "short": {"device": "tunnel"}},
+        targets={
+            "near": {"url": "http://10.0.0.2", "apis": "chat"},
+            "tunnel": {"url": "http://127.0.0.1:1", "hosted": True, "forward_headers": "X-Team"},
+            "far": {"url": ["http://gpu", "https://llm.example"], "price": {"input": 3}},
+        },
+    )
+    assert [target.hosted for target in policy.targets.values()] == [False, True, True]
+    assert [target.lists_apis for target in policy.targets.values()] == [True, False, False]
+    assert [row.max_difficulty for row in policy.rows.values()] == [1, 0.5]
+    assert policy.targets["tunnel"].forward_headers == ("x-team",)
+    assert policy.keys["ci"].budget.day == 2
+
+
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [
+        ({"classes": {"code": {"device": "a", "onyl": True}}}, 'mean "only"'),
+        ({"classes": {"code": {"device": "a", "Only": True}}}, 'mean "only"'),
+        ({"classes": {"code": {"device": "a", "localOnly": True}}}, 'mean "only"'),
+        ({"secret": "local"}, 'mean "secrets"'),
+        ({"rule": []}, 'mean "rules"'),
+        ({"key": {}}, 'mean "keys"'),
+        ({"keys": {"ci": {"env": "K", "budgte": {"day": 1}}}}, 'mean "budget"'),
+        ({"keys": {"ci": {"env": "K", "budget": {"daily": 1}}}}, "keys.ci.budget: expected"),
+        ({"targets": {"a": {"is_hosted": True}}}, 'mean "hosted"'),
+        ({"targets": {"a": {"last-resort": False}}}, 'mean "last_resort"'),
+        ({"targets": {"a": {"budget": {"day": 1}}}}, 'needs a "price"'),
+        ({"targets": {"a": {"only": True}}}, 'belongs in a row under "classes"'),
+        ({"budget": {"day": 1}}, "belongs in a target"),
+    ],
+)
+def test_a_guard_that_would_be_ignored_is_refused(fields, message):
+    with pytest.raises(PolicyError, match=message):
+        compiled(**fields)
