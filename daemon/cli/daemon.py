@@ -42,8 +42,8 @@ def run(args: argparse.Namespace) -> int:
 
 def serve_routes(service: Service) -> int:
     def open_session() -> Session:
-        log.info("%s", describe(service))
-        session = Session(service, service.handle)
+        log.info("%s", service.summary())
+        session = Session(service.admission, service.answer)
         session.send(service.greeting().as_dict())
         return session
 
@@ -66,13 +66,3 @@ def serve_lines(service: Service, open_session: Callable[[], Session]) -> int:
 
     run_service(service, work)
     return 0
-
-
-def describe(service: Service) -> str:
-    scorers = ", ".join(
-        " ".join(filter(None, (scorer.device, scorer.kernels, scorer.precision)))
-        for scorer in service.supervisor.status()
-        if scorer.state == "ready"
-    )
-    model = service.model
-    return f"loaded {model.name} from {model.folder} on {scorers} in {service.load_ms:.0f} ms"

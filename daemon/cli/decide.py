@@ -10,18 +10,17 @@ from typing import Any
 from ...router.wire import Json, decode
 from ..core.admission import Permit
 from ..core.batch import ask_batch, backend_of
-from ..core.callbacks import Cancel, Reply
+from ..core.config import ServerConfig
 from ..core.service import Service
 from ..errors import SetupError
 from ..frontends.lines.document import Input, open_input
 from ..frontends.lines.session import Session
 from ..models.names import LAYA_VARIANTS, Model, resolve
-from ..settings import Settings
 from ..system.logs import log
 from . import serve
 from .daemon import serve_lines
 from .lifetime import end_with_parent
-from .options import Parser, ranged, settings_from
+from .options import Parser, settings_from
 
 LAYA_CLI_FOLDER = "models/laya"
 SHORTHANDS = {
@@ -62,8 +61,6 @@ def configure(parser: Parser) -> None:
     laya.add_argument(
         "--max-pending-requests",
         dest="max_pending",
-        type=ranged(int, 1, 4096),
-        default=argparse.SUPPRESS,
         metavar="N",
         help="--max-pending",
     )
@@ -74,33 +71,29 @@ def configure(parser: Parser) -> None:
 def run(args: argparse.Namespace) -> int:
     if args.server and args.input:
         raise SetupError("--server answers over HTTP, and reads no --input")
-    serve.check_replicas(args)
     source = Input(0, False) if args.input in (None, "-") else open_input(args.input)
     spec = args.model or os.environ.get("TURNOUT_MODEL") or _unnamed_model(args.variant)
-    settings = settings_from(args, model=spec)
-    model = resolve(settings.model, args.variant)
+    config = serve.config_from(args, settings_from(args, model=spec))
+    model = resolve(config.settings.model, config.variant)
     _say_variant(model, args.variant)
     if args.server:
-        args.model = settings.model
-        return serve.run(args, model)
+        return serve.serve(config, model)
 
     end_with_parent()
-    if args.ray:
-        return _run_on_ray(args, settings, source)
-    service, errors = Service(settings, model), []
+    if config.ray:
+        return _run_on_ray(args, config.ray, config, source)
+    service, errors = Service(config.settings, model), []
 
-    def handle(message: Any, permit: Permit, reply: Reply) -> Cancel:
-        def answered(envelope: Json) -> None:
-            if source.is_document and "error" in envelope:
-                errors.append(envelope["error"])
-            reply(envelope)
-
-        return ask_batch(service, message, permit, answered, args.op)
+    async def answer(message: Any, permit: Permit) -> Json:
+        reply = await ask_batch(service, message, permit, args.op)
+        if source.is_document and "error" in reply:
+            errors.append(reply["error"])
+        return reply
 
     def open_session() -> Session:
         backend, device = backend_of(service)
         print(f"Ready: {backend} ({device})", file=sys.stderr, flush=True)
-        return Session(service, handle, source.descriptor, skip_blank=False)
+        return Session(service.admission, answer, source.descriptor, skip_blank=False)
 
     status = serve_lines(service, open_session)
     if errors:
@@ -108,17 +101,17 @@ def run(args: argparse.Namespace) -> int:
     return status
 
 
-def _run_on_ray(args: argparse.Namespace, settings: Settings, source: Input) -> int:
+def _run_on_ray(args: argparse.Namespace, address: str, config: ServerConfig, source: Input) -> int:
     from ..frontends.ray.connection import check_room, connected
     from ..frontends.ray.resources import portable, resources
 
-    settings, output = portable(replace(settings, route_policy=None)), sys.stdout.buffer
+    settings, output = portable(replace(config.settings, route_policy=None)), sys.stdout.buffer
     each = resources(settings)
-    with redirect_stdout(sys.stderr), connected(args.ray, relay_logs=False):
+    with redirect_stdout(sys.stderr), connected(address, relay_logs=False):
         from ..frontends.ray.labelling import label
 
-        check_room(args.ray, args.replicas or 1, each)
-        for line in label(source.descriptor, settings, args.variant, args.op, args.replicas):
+        check_room(address, config.replicas or 1, each)
+        for line in label(source.descriptor, settings, args.variant, args.op, config.replicas):
             output.write(line)
             if source.is_document and (error := decode(line).get("error")):
                 raise SetupError(f"{args.input}: {error}")

@@ -4,13 +4,12 @@ import argparse
 import difflib
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import fields
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NoReturn
 
 from ..errors import SetupError
-from ..settings import Settings, number
+from ..settings import Settings, number, options_of
 
 
 class Parser(argparse.ArgumentParser):
@@ -34,28 +33,24 @@ class Parser(argparse.ArgumentParser):
             self.error(f"unknown option {flag}" + "".join(f" (did you mean {n}?)" for n in near))
         return parsed
 
-    def is_switch(self, flag: str) -> bool:
-        action = self._option_string_actions.get(flag)
-        return action is not None and action.nargs == 0
-
     def add_examples(self) -> None:
         self.add_argument("file", metavar="FILE", help="examples: JSON lines, JSON, CSV or TSV")
         self.add_argument("--text-column", metavar="NAME", help="the column of the requests")
         self.add_argument("--class-column", metavar="NAME", help="the column of their classes")
 
     def add_settings(self) -> None:
-        group = self.add_argument_group("common options, also read from TURNOUT_<NAME>")
-        for option in fields(Settings):
-            flags = [
-                f"--{option.name.replace('_', '-')}",
-                *["--laya-model"] * (option.name == "model"),
-            ]
-            about, metavar = option.metadata["help"], option.metadata["metavar"]
-            if metavar is None:
-                group.add_argument(*flags, action="store_true", default=None, help=about)
-            else:
-                action = "append" if option.name == "scorer_command" else "store"
-                group.add_argument(*flags, action=action, metavar=metavar, help=about)
+        self.add_options(Settings, "common options, also read from TURNOUT_<NAME>")
+
+    def add_options(self, cls: type, title: str) -> None:
+        """Adds a flag for each option of a dataclass. `read_options` checks their values."""
+        group = self.add_argument_group(title)
+        for name, each in options_of(cls).items():
+            how: dict[str, Any] = {"action": "store_true"}
+            if each.metavar:
+                how = {"action": "append" if each.repeats else "store", "metavar": each.metavar}
+            if each.metavar and each.metavar.startswith("["):  # its value may be left out
+                how |= {"nargs": "?", "const": "", "metavar": each.metavar.strip("[]")}
+            group.add_argument(*each.flags, dest=name, default=None, help=each.help, **how)
 
 
 def _join_values(arguments: Sequence[str]) -> list[str]:
@@ -68,9 +63,11 @@ def _join_values(arguments: Sequence[str]) -> list[str]:
 
 
 def settings_from(args: argparse.Namespace, **changes: Any) -> Settings:
-    return Settings.load(
-        **{f.name: getattr(args, f.name, None) for f in fields(Settings)} | changes
-    )
+    return Settings.load(**given_options(args, Settings) | changes)
+
+
+def given_options(args: argparse.Namespace, cls: type) -> dict[str, Any]:
+    return {name: getattr(args, name, None) for name in options_of(cls)}
 
 
 def ranged(kind: type[int] | type[float], low: float, high: float) -> Callable[[str], Any]:

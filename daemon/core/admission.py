@@ -1,42 +1,44 @@
 """The one place that decides whether Turnout takes on more work.
 
 A request holds a permit, which accounts for its bytes, from its first byte until its body is
-dropped. If it needs a model, it also takes a seat in the scorers' queue.
+dropped. If it needs a model, it also takes a slot in the scorers' queue.
 
-When there is no room, a caller that can wait is made to: a pipe is not read, and a route's
-deadline does not start. A caller that cannot wait is refused.
+When there is no room, a caller that can wait is made to: its pipe is not read, and its deadline
+does not start. A caller that cannot wait is refused.
 """
 
+import asyncio
 from collections import Counter, deque
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 from ...router.wire import RequestError
 from ..scoring.jobs import Lane
 
-MOST_JOBS = 4096
-MOST_BYTES = 512 << 20
-PATIENT_BYTES = 64 << 20
-LEAST_CHARGE = 16 << 10
-"""For each request, so that the bounds on bytes also bound their number."""
-SMALLEST_WINDOW, FIRST_WINDOW, LARGEST_WINDOW = 2, 8, 512
+MAX_JOBS = 4096
+MAX_BYTES = 512 << 20
+PAUSE_READING_BYTES = 64 << 20
+MIN_CHARGE = 16 << 10
+"""Every request is charged this much more, so the limits on bytes also limit their number."""
+MIN_WINDOW, FIRST_WINDOW, MAX_WINDOW = 2, 8, 512
+"""The window is the number of slots in a lane for callers that can wait."""
 SHARE_OF_DEADLINE = 0.1
-"""That a patient job may spend queueing, once it is let in."""
+"""The window is sized so that a job spends this share of its deadline in the queue."""
 
 
 class Overloaded(RequestError):
-    """A refusal that the caller must hear, even of a route."""
+    """A refusal that reaches the caller, even for a route, which would otherwise fall back."""
 
     def __init__(self, message: str) -> None:
         super().__init__("unavailable", message)
 
 
 class Permit:
-    __slots__ = ("_admission", "_charge", "patient", "queued", "size")
+    __slots__ = ("_admission", "_charge", "can_wait", "queued", "size")
 
-    def __init__(self, admission: "Admission", size: int, patient: bool) -> None:
-        self._admission, self.size, self.patient = admission, size, patient
+    def __init__(self, admission: "Admission", size: int, can_wait: bool) -> None:
+        self._admission, self.size, self.can_wait = admission, size, can_wait
         self.queued = False
-        self._charge = LEAST_CHARGE + size
+        self._charge = MIN_CHARGE + size
         admission.bytes_held += self._charge
 
     def __enter__(self) -> "Permit":
@@ -56,17 +58,6 @@ class Permit:
         self._charge = 0
 
 
-class Seat:
-    """A job's seat: first perhaps in the waiting room, then in the scorers' queue."""
-
-    __slots__ = ("lane", "start", "taken")
-
-    def __init__(self, lane: Lane, start: Callable[[], None]) -> None:
-        self.lane = lane
-        self.start: Callable[[], None] | None = start
-        self.taken = False
-
-
 class Admission:
     def __init__(
         self,
@@ -76,72 +67,67 @@ class Admission:
     ) -> None:
         self._deadlines_ms, self._seconds_per_job = deadlines_ms, seconds_per_job
         self._max_pending = max_pending
-        self._rooms = {lane: deque[Seat]() for lane in Lane}
-        self._queued = Counter[Lane]()
-        self._letting_in: set[Lane] = set()
+        self._waiting = {lane: deque[asyncio.Future[None]]() for lane in Lane}
+        self._slots_taken = Counter[Lane]()
         self.bytes_held = 0
         self.stalled: set[Lane] = set()
-        """Lanes that answer nothing, where holding jobs back would only make fallbacks late."""
+        """Lanes that answer nothing. Holding their jobs back would only make fallbacks late."""
 
     @property
     def queue_depth(self) -> int:
-        return self._queued.total()
+        return self._slots_taken.total()
 
     def has_room(self) -> bool:
         """Whether a caller that can wait should bring another request."""
-        return self.bytes_held < PATIENT_BYTES
+        return self.bytes_held < PAUSE_READING_BYTES
 
-    def admit(self, size: int = 0, *, patient: bool = False) -> Permit:
+    def admit(self, size: int = 0, *, can_wait: bool = False) -> Permit:
         self.check_bytes(size)
-        return Permit(self, size, patient)
+        return Permit(self, size, can_wait)
 
     def check_bytes(self, size: int) -> None:
-        if self.bytes_held + size > MOST_BYTES:
+        if self.bytes_held + size > MAX_BYTES:
             raise Overloaded("too many large requests are being held at once")
 
-    def queue(self, permit: Permit, seat: Seat, *, may_wait: bool) -> None:
-        """Calls `seat.start`, now or when there is room. Raises RequestError to refuse."""
-        if may_wait:
-            self._rooms[seat.lane].append(seat)
-            return self._let_in(seat.lane)
+    def take_slot(self, lane: Lane, permit: Permit) -> None:
+        """Takes a slot at once, or raises RequestError."""
         depth = self.queue_depth
-        # The jobs of one request, such as a batch, are let in together.
+        # The jobs of one request, such as a batch, are admitted together.
         if self._max_pending and depth >= self._max_pending and not permit.queued:
             raise Overloaded(f"the queue is full, at {self._max_pending} requests")
-        if depth >= MOST_JOBS:
-            raise RequestError("unavailable", f"the queue is full, at {MOST_JOBS} requests")
+        if depth >= MAX_JOBS:
+            raise RequestError("unavailable", f"the queue is full, at {MAX_JOBS} requests")
         permit.queued = True
-        self._start(seat)
+        self._slots_taken[lane] += 1
 
-    def leave(self, seat: Seat) -> None:
-        seat.start = None
-        if seat.taken:
-            seat.taken = False
-            self._queued[seat.lane] -= 1
-            self._let_in(seat.lane)
-
-    def _let_in(self, lane: Lane) -> None:
-        if lane in self._letting_in:  # a job may end as it starts, and this must not recurse
-            return
-        self._letting_in.add(lane)
+    async def wait_for_slot(self, lane: Lane) -> None:
+        """Takes a slot in order of arrival, once the lane's window has one."""
+        granted = asyncio.get_running_loop().create_future()
+        self._waiting[lane].append(granted)
+        self._grant_slots(lane)
         try:
-            room = self._rooms[lane]
-            while room and self._queued[lane] < self._window(lane):
-                self._start(room.popleft())
-        finally:
-            self._letting_in.remove(lane)
+            await granted
+        except asyncio.CancelledError:
+            if not granted.cancelled():
+                self.release_slot(lane)
+            raise
 
-    def _start(self, seat: Seat) -> None:
-        if seat.start:
-            seat.taken = True
-            self._queued[seat.lane] += 1
-            seat.start()
+    def release_slot(self, lane: Lane) -> None:
+        self._slots_taken[lane] -= 1
+        self._grant_slots(lane)
+
+    def _grant_slots(self, lane: Lane) -> None:
+        waiting = self._waiting[lane]
+        while waiting and self._slots_taken[lane] < self._window(lane):
+            if not (granted := waiting.popleft()).cancelled():
+                self._slots_taken[lane] += 1
+                granted.set_result(None)
 
     def _window(self, lane: Lane) -> float:
         deadline_ms, pace = self._deadlines_ms[lane], self._seconds_per_job.get(lane)
         if deadline_ms is None or lane in self.stalled:
-            return LARGEST_WINDOW
+            return MAX_WINDOW
         if not pace:
             return FIRST_WINDOW
         allowed_s = deadline_ms / 1000 * SHARE_OF_DEADLINE
-        return max(SMALLEST_WINDOW, min(LARGEST_WINDOW, allowed_s / pace))
+        return max(MIN_WINDOW, min(MAX_WINDOW, allowed_s / pace))

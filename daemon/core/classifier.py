@@ -1,76 +1,61 @@
-"""A conversation's class: from its reading, else the cache, else a model, else the fallback."""
-
-from collections.abc import Callable
-from functools import partial
+"""Finds a conversation's class: from a rule or the gate, the cache, a model, or the fallback."""
 
 import msgspec
 
-from ...router.cache import Cache, digest
+from ...router.cache import digest
 from ...router.policy.compiled import Policy
 from ...router.policy.gate import Decision, classify_job
 from ...router.reading import Reading
-from ...router.wire import Report, RequestError, encode
-from ..scoring.jobs import Outcome, Ticket
+from ...router.wire import Job, RequestError, encode
+from ..scoring.jobs import PendingJob, ScorerAnswer
 from .admission import Overloaded, Permit
-from .callbacks import Cancel, nothing
-from .pending import Errands
-
-CACHED_OPENINGS = 8192
-
-
-class Scored(msgspec.Struct):
-    report: Report
-    device: str
-    decision: Decision
-    """As every request but the one that was scored hears it."""
-    heard: bool = False
+from .scheduler import Scheduler
 
 
 class Classifier:
-    def __init__(self, errands: Errands) -> None:
-        self._errands = errands
-        self.cache: Cache[Scored] = Cache(CACHED_OPENINGS)
+    def __init__(self, scheduler: Scheduler) -> None:
+        self._scheduler = scheduler
+        self.cache = scheduler.supervisor.cache
 
-    def classify(
-        self,
-        policy: Policy,
-        reading: Reading,
-        permit: Permit,
-        deadline_ms: float | None,
-        done: Callable[[Decision | RequestError], None],
-    ) -> Cancel:
-        """A fault gives the fallback, unless the policy is strict."""
+    def known(self, policy: Policy, reading: Reading) -> Decision | None:
+        """The decision, if a rule, the gate or the cache gives it without waiting."""
         if reading.decision:
-            done(reading.decision)
-            return nothing
+            return reading.decision
+        answer = self.cache.get(_cache_key(classify_job(policy, reading.opening)))
+        return _cached_decision(answer) if answer else None
+
+    async def classify(
+        self, policy: Policy, reading: Reading, permit: Permit, deadline_ms: float | None = None
+    ) -> Decision:
+        """A failure gives the fallback. Overload, or any under a strict policy, is raised."""
+        if reading.decision:
+            return reading.decision
         job = classify_job(policy, reading.opening)
-        key = digest(encode(job).decode())  # all that the model is told
-        if cached := self.cache.get(key):
-            done(cached.decision)
-            return nothing
-
-        def scored(outcome: Outcome, device: str) -> None:
-            if isinstance(outcome, RequestError):
-                refused = policy.strict or isinstance(outcome, Overloaded)
-                return done(outcome if refused else Decision.fallback(str(outcome)))
-            kept = self.cache.get(key) or self._keep(key, outcome, device)
-            source, kept.heard = "cache" if kept.heard else "model", True
-            done(msgspec.structs.replace(kept.decision, source=source))
-
-        keep, recall = partial(self._keep, key), partial(self._recall, key)
+        if answer := self.cache.get(key := _cache_key(job)):
+            return _cached_decision(answer)
         targets = policy.cost_model.prices if policy.cost_model else ()
-        ticket = Ticket(job, key, policy.classes, keep, recall, targets)
-        return self._errands.run(ticket, permit, deadline_ms, scored)
+        try:
+            pending = PendingJob(job, key, policy.classes, targets)
+            answer = await self._scheduler.run(pending, permit, deadline_ms)
+        except RequestError as error:
+            if policy.strict or isinstance(error, Overloaded):
+                raise
+            return Decision.fallback(str(error))
+        # When several requests waited for one job, only the first reports it as the model's.
+        return answer.decision or msgspec.structs.replace(_cached_decision(answer), source="model")
 
-    def _keep(self, key: bytes, report: Report, device: str) -> Scored:
+
+def _cache_key(job: Job) -> bytes:
+    """Covers everything that the model is told, so a new question misses the cache."""
+    return digest(encode(job).decode())
+
+
+def _cached_decision(answer: ScorerAnswer) -> Decision:
+    if answer.decision is None:
+        report, device = answer.report, answer.device
         if report.scores:
             decision = Decision.predicted(report.scores, device)
         else:
             decision = Decision.scored(report.probabilities or {}, device, report.likeness)
-        kept = Scored(report, device, msgspec.structs.replace(decision, source="cache"))
-        self.cache.put(key, kept)
-        return kept
-
-    def _recall(self, key: bytes) -> tuple[Report, str] | None:
-        kept = self.cache.get(key)
-        return (kept.report, kept.device) if kept else None
+        answer.decision = msgspec.structs.replace(decision, source="cache")
+    return answer.decision

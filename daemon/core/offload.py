@@ -1,47 +1,44 @@
-"""The core works by callback, because a task and a future would double a cached decision's cost."""
+"""Moves slow work off the event loop, so that it does not delay other requests."""
 
 import asyncio
+import os
 from collections.abc import Callable
-from functools import partial
+from concurrent.futures import Executor, ThreadPoolExecutor
+from functools import cache, partial
 from typing import ParamSpec, TypeVar
 
-from ...router.wire import Json
+from ...router.wire import RequestError
 
 T = TypeVar("T")
 P = ParamSpec("P")
 
-Reply = Callable[[Json], None]
-Cancel = Callable[[], object]
-
 LARGE_BYTES = 128 << 10
-"""A request of this size is read on another thread, so that it holds up nobody."""
+"""A request of this size or more is read on another thread."""
 
 
-def nothing() -> None:
-    pass
+async def offload(size: int, work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+    """Runs work whose time and memory grow with `size`: on a thread if that is large.
 
-
-async def awaited(call: Callable[[Callable[[T], None]], Cancel]) -> T:
-    """The value that `call` gives its callback. Cancelling the wait cancels the call."""
-    result: asyncio.Future[T] = asyncio.get_running_loop().create_future()
-    cancel = call(lambda value: None if result.done() else result.set_result(value))
+    Large requests share one thread, so only one at a time holds the memory that reading takes.
+    """
     try:
-        return await result
-    finally:
-        cancel()
+        if size < LARGE_BYTES:
+            return work(*args, **kwargs)
+        return await on_thread(partial(work, *args, **kwargs), _reading_thread(os.getpid()))
+    except MemoryError:
+        raise RequestError("unavailable", "there is no memory left to read this request") from None
 
 
-async def aside(size: int, work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
-    """Work whose time grows with a request's size."""
-    if size < LARGE_BYTES:
-        return work(*args, **kwargs)
-    return await on_thread(work, *args, **kwargs)
-
-
-async def on_thread(work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
-    """Or on this one, once the main thread has ended and pools take no more work."""
+async def on_thread(work: Callable[[], T], pool: Executor | None = None) -> T:
+    """Runs work on a thread. While the interpreter exits, pools take no work, so it runs here."""
     try:
-        done = asyncio.get_running_loop().run_in_executor(None, partial(work, *args, **kwargs))
+        done = asyncio.get_running_loop().run_in_executor(pool, work)
     except RuntimeError:
-        return work(*args, **kwargs)
+        return work()
     return await done
+
+
+@cache
+def _reading_thread(_pid: int) -> Executor:
+    """One for each process, since a thread does not survive a fork."""
+    return ThreadPoolExecutor(1, "turnout-read")

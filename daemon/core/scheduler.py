@@ -1,109 +1,80 @@
-"""One request's wait for one job: through admission, to the scorers, and back by its deadline."""
+"""Takes a job through admission to the scorers, and waits for its answer until the deadline."""
 
+import asyncio
 import math
 from collections import Counter
 
 from ...router.wire import RequestError
-from ..scoring.jobs import Lane, Outcome, Ticket, Waiter
+from ..scoring.jobs import Lane, PendingJob, ScorerAnswer
 from ..scoring.supervisor import Supervisor
 from ..settings import ROUTE_DEADLINE_MS
-from ..system.clock import Clock, Timer
-from .admission import Admission, Permit, Seat
-from .callbacks import Cancel
+from ..system.clock import Clock
+from .admission import Admission, Permit
 
 
-class Errands:
+class Scheduler:
     def __init__(self, deadline_ms: float | None, max_pending: int | None, clock: Clock) -> None:
         route_ms = ROUTE_DEADLINE_MS if deadline_ms is None else deadline_ms
-        self.deadlines_ms = {Lane.ROUTES: route_ms, Lane.TYPED: deadline_ms}
-        self._none_was_set = deadline_ms is None
-        self.clock = clock
+        self._deadlines_ms = {Lane.ROUTES: route_ms, Lane.TYPED: deadline_ms}
+        self._has_default_deadline = deadline_ms is None
+        self._clock = clock
+        self._answered = Counter[Lane]()
         self.supervisor = Supervisor(clock)
-        self.admission = Admission(self.deadlines_ms, self.supervisor.seconds_per_job, max_pending)
-        self.answers = Counter[Lane]()
+        self.admission = Admission(self._deadlines_ms, self.supervisor.seconds_per_job, max_pending)
 
-    def run(
-        self,
-        ticket: Ticket,
-        permit: Permit,
-        deadline_ms: float | None,
-        done: Waiter,
-    ) -> Cancel:
-        """Calls `done` once, unless cancelled.
-
-        A request that names its own deadline is owed a reply by then, so it is never held back.
-        """
-        may_wait = permit.patient and deadline_ms is None
-        lenient = self._none_was_set and deadline_ms is None
-        if deadline_ms is None:
-            deadline_ms = self.deadlines_ms[ticket.lane]
-        errand = _Errand(self, ticket, deadline_ms, may_wait, lenient, done)
+    async def run(self, job: PendingJob, permit: Permit, deadline_ms: float | None) -> ScorerAnswer:
+        """Raises RequestError. A request with a deadline of its own never waits for a slot."""
+        held_back = permit.can_wait and deadline_ms is None
+        if held_back:
+            await self.admission.wait_for_slot(job.lane)
+        else:
+            self.admission.take_slot(job.lane, permit)
+        wake = asyncio.Event()
         try:
-            self.admission.queue(permit, errand.seat, may_wait=may_wait)
-        except RequestError as error:
-            done(error, "")
-        return errand.cancel
-
-
-class _Errand:
-    def __init__(
-        self,
-        errands: Errands,
-        ticket: Ticket,
-        deadline_ms: float | None,
-        held_back: bool,
-        lenient: bool,
-        done: Waiter,
-    ) -> None:
-        """If `lenient`, nobody chose the deadline, so it waits out any priming."""
-        self._errands, self._ticket, self._done = errands, ticket, done
-        self._deadline_ms, self._held_back, self._lenient = deadline_ms, held_back, lenient
-        self._timer: Timer | None = None
-        self._answers_before = 0
-        self.seat = Seat(ticket.lane, self._start)
-
-    def cancel(self) -> None:
-        if self._timer:
-            self._timer.cancel()
-        self._errands.supervisor.abandon(self._ticket, self._answered)
-        self._errands.admission.leave(self.seat)
-
-    def _start(self) -> None:
-        errands = self._errands
-        if self._ticket.recall and (known := self._ticket.recall()):  # it came during the wait
-            return self._finish(*known)
-        try:
-            self._ticket = errands.supervisor.submit(self._ticket, self._answered)
-        except RequestError as error:
-            return self._finish(error, "")
-        self._answers_before = errands.answers[self.seat.lane]
-        if self._deadline_ms is not None:
-            self._timer = errands.clock.after(self._deadline_ms / 1000, self._expire)
-
-    def _answered(self, outcome: Outcome, device: str) -> None:
-        self._errands.answers[self.seat.lane] += 1
-        self._errands.admission.stalled.discard(self.seat.lane)
-        self._finish(outcome, device)
-
-    def _expire(self) -> None:
-        errands, lane, now = self._errands, self.seat.lane, self._errands.clock.now()
-        answers, given_at = errands.answers[lane], self._ticket.given_at
-        moving = answers != self._answers_before
-        since = errands.supervisor.unprimed_until() if self._lenient else -math.inf
-        if self._held_back and moving:  # it was let in too soon, after a stall or a change of pace
-            since = max(since, given_at or now)
-            if given_at is None:
-                self._answers_before = answers
-        if (left_s := since - now + (self._deadline_ms or 0) / 1000) > 0:
-            self._timer = errands.clock.after(left_s, self._expire)
-            return
-        if self._held_back and not moving:
-            errands.admission.stalled.add(lane)
-        message = f"the deadline of {self._deadline_ms:g} ms passed"
-        self._finish(RequestError("deadline", message), "")
-
-    def _finish(self, outcome: Outcome, device: str) -> None:
-        try:
-            self._done(outcome, device)
+            job = self.supervisor.submit(job, wake)
+            if job.outcome is None:
+                await self._wait(job, wake, deadline_ms, held_back)
         finally:
-            self.cancel()
+            self.supervisor.abandon(job, wake)
+            self.admission.release_slot(job.lane)
+        if isinstance(job.outcome, ScorerAnswer):
+            return job.outcome
+        assert job.outcome
+        raise RequestError(job.outcome.code, str(job.outcome))  # a copy: others share the job
+
+    async def _wait(
+        self, job: PendingJob, wake: asyncio.Event, own_deadline_ms: float | None, held_back: bool
+    ) -> None:
+        """Returns once the job has an outcome, or raises RequestError at the deadline."""
+        lane, answered_before = job.lane, self._answered[job.lane]
+        deadline_ms = self._deadlines_ms[lane] if own_deadline_ms is None else own_deadline_ms
+        if deadline_ms is None:
+            await wake.wait()
+        else:
+            left_s = deadline_ms / 1000
+            while not await self._settles_within(left_s, job, wake):
+                now, start = self._clock.now(), -math.inf
+                moving = self._answered[lane] != answered_before
+                if own_deadline_ms is None and self._has_default_deadline:
+                    # Nobody chose this deadline, so time spent on a new question does not count.
+                    start = self.supervisor.unprimed_until()
+                if held_back and moving:
+                    # The window let the job in too soon, so count from when a scorer got it.
+                    start = max(start, job.sent_at or now)
+                    if job.sent_at is None:
+                        answered_before = self._answered[lane]
+                if (left_s := start + deadline_ms / 1000 - now) <= 0:
+                    if held_back and not moving:
+                        self.admission.stalled.add(lane)
+                    raise RequestError("deadline", f"the deadline of {deadline_ms:g} ms passed")
+        self._answered[lane] += 1
+        self.admission.stalled.discard(lane)
+
+    async def _settles_within(self, seconds: float, job: PendingJob, wake: asyncio.Event) -> bool:
+        timer = self._clock.after(seconds, wake.set)
+        try:
+            await wake.wait()
+        finally:
+            timer.cancel()
+        wake.clear()
+        return job.outcome is not None

@@ -1,9 +1,7 @@
 """One request in, one reply out: what every front end calls. It admits, classifies and places."""
 
-import asyncio
 import time
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Coroutine, Sequence
 from typing import Any
 
 import msgspec
@@ -15,19 +13,21 @@ from ...router.request import Control, Decide, Route, read_request
 from ...router.wire import PROTOCOL, Json, RequestError
 from ...router.wire.replies import Explanation, Greeting, Status
 from ..models.names import Model, resolve
-from ..scoring.jobs import Outcome, Ticket
-from ..scoring.specs import Spec, roster, scorer_names
+from ..scoring.jobs import PendingJob
+from ..scoring.specs import ScorerSpec, scorer_names, scorer_specs
 from ..settings import Settings
 from ..system.clock import Clock
 from ..system.logs import LogFile, log
 from .admission import Permit
-from .callbacks import LARGE_BYTES, Cancel, Reply, aside, awaited, nothing
 from .classifier import Classifier
 from .decision_log import DecisionLog
-from .pending import Errands
+from .offload import LARGE_BYTES, offload
 from .policy_source import PolicySource
 from .preset_source import load_presets
+from .scheduler import Scheduler
 from .selection import Demand, Outlook, place
+
+ReplyOrWait = Json | Coroutine[Any, Any, Json]
 
 
 class ReadRoute(msgspec.Struct):
@@ -48,23 +48,22 @@ class Service:
         max_pending: int | None = None,
         clock: Clock | None = None,
     ) -> None:
-        self._born = time.perf_counter()
+        self._created_at = time.perf_counter()
         self.settings = settings
         self.model = model or resolve(settings.model)
         self.policies = PolicySource(settings.route_policy, self.model)
         self.presets = load_presets(settings.presets)
         scorer_names(settings)
         self.clock = clock or Clock()
-        self._errands = Errands(settings.deadline_ms, max_pending, self.clock)
-        self.admission, self.supervisor = self._errands.admission, self._errands.supervisor
-        self.classifier = Classifier(self._errands)
+        self._scheduler = Scheduler(settings.deadline_ms, max_pending, self.clock)
+        self.admission, self.supervisor = self._scheduler.admission, self._scheduler.supervisor
+        self.classifier = Classifier(self._scheduler)
         self.outlook = Outlook()
         self.decisions = DecisionLog(settings.log_decisions, settings.log_text)
         self.log_files: list[LogFile] = [self.decisions.file] if self.decisions.file else []
         self.counts = self.decisions.counts
         self.load_ms = 0.0
-        self._specs: Sequence[Spec] = ()
-        self._large: set[asyncio.Task[None]] = set()
+        self._specs: Sequence[ScorerSpec] = ()
         self._prime(self.policy)
         self.policies.listeners.append(self._prime)
 
@@ -74,7 +73,7 @@ class Service:
 
     def prepare(self) -> None:
         """The part of starting that blocks, since it may download the model."""
-        self._specs = self._specs or roster(self.settings, self.model)
+        self._specs = self._specs or scorer_specs(self.settings, self.model)
 
     async def start(self) -> None:
         self.prepare()
@@ -83,12 +82,22 @@ class Service:
         except BaseException:
             await self.close()
             raise
-        self.load_ms = round((time.perf_counter() - self._born) * 1000, 1)
+        self.load_ms = round((time.perf_counter() - self._created_at) * 1000, 1)
 
     async def close(self) -> None:
         await self.supervisor.close()
         while self.log_files:
             self.log_files.pop().close()
+
+    def summary(self) -> str:
+        """A line for the log that says what was loaded, and where it runs."""
+        scorers = ", ".join(
+            " ".join(filter(None, (scorer.device, scorer.kernels, scorer.precision)))
+            for scorer in self.supervisor.status()
+            if scorer.state == "ready"
+        )
+        model = self.model
+        return f"loaded {model.name} from {model.folder} on {scorers} in {self.load_ms:.0f} ms"
 
     def greeting(self) -> Greeting:
         scorers = self.supervisor.status()
@@ -116,96 +125,90 @@ class Service:
         return read(self.policy, subject).decision is None
 
     async def ask(self, message: Any, permit: Permit | None = None) -> Json:
+        """The reply to a message of the JSON-lines protocol, which may be an error reply."""
         with permit or self.admission.admit() as held:
-            return await awaited(partial(self.handle, message, held))
+            reply = self.answer(message, held)
+            return reply if isinstance(reply, dict) else await reply
 
-    def handle(self, message: Any, permit: Permit, reply: Reply) -> Cancel:
-        """Calls `reply` exactly once, now or later, unless cancelled first."""
+    def answer(self, message: Any, permit: Permit) -> ReplyOrWait:
+        """Like `ask`, but returns a reply that needs no wait directly, which saves a task."""
         self.counts["requests"] += 1
-        if permit.size < LARGE_BYTES:
-            return self._answer(self._read(message), permit, reply)
-
-        async def handle_large() -> None:
-            request = await aside(permit.size, self._read, message)
-            reply(await awaited(partial(self._answer, request, permit)))
-
-        self._large.add(task := asyncio.create_task(handle_large()))
-        task.add_done_callback(self._large.discard)
-        return task.cancel
+        if permit.size >= LARGE_BYTES:
+            return self._answer_large(message, permit)
+        try:
+            return self._dispatch(self._read(message), permit)
+        except Exception as error:
+            return self._error_reply(error)
 
     def _prime(self, policy: Policy) -> None:
-        """The default model encodes described classes when it first meets them: let that be now."""
+        """Has the default model encode described classes now, and not at the first request."""
         self.supervisor.prime(policy.question if self.model.describable else None)
 
-    def _read(self, message: Any) -> ReadRoute | Decide | Control | RequestError:
+    def _read(self, message: Any) -> ReadRoute | Decide | Control:
         """The work that grows with a request. It changes nothing, so any thread may do it."""
         began, policy = time.perf_counter(), self.policy
-        try:
-            request = read_request(message, self.presets)
-            if not isinstance(request, Route):
-                return request
-            reading = read(policy, request.subject, with_needs=request.explain)
-            return ReadRoute(request, policy, reading, began)
-        except Exception as error:
-            return _as_request_error(error)
+        request = read_request(message, self.presets)
+        if not isinstance(request, Route):
+            return request
+        reading = read(policy, request.subject, with_needs=request.explain)
+        return ReadRoute(request, policy, reading, began)
 
-    def _answer(
-        self, request: ReadRoute | Decide | Control | RequestError, permit: Permit, reply: Reply
-    ) -> Cancel:
+    async def _answer_large(self, message: Any, permit: Permit) -> Json:
         try:
-            match request:
-                case ReadRoute(route, policy, reading):
-                    done = partial(self._routed, request, reply)
-                    return self.classifier.classify(
-                        policy, reading, permit, route.deadline_ms, done
-                    )
-                case Decide(job, deadline_ms):
-                    decided = partial(self._decided, time.perf_counter(), reply)
-                    return self._errands.run(Ticket(job), permit, deadline_ms, decided)
-                case Control(op):
-                    answer = self.status().as_dict() if op == "status" else self.reload()
-                case RequestError():
-                    answer = self._refusal(request)
+            reply = self._dispatch(await offload(permit.size, self._read, message), permit)
         except Exception as error:
-            answer = self._refusal(_as_request_error(error))
-        reply(answer)
-        return nothing
+            return self._error_reply(error)
+        return reply if isinstance(reply, dict) else await reply
 
-    def _routed(self, request: ReadRoute, reply: Reply, decision: Decision | RequestError) -> None:
+    def _dispatch(self, request: ReadRoute | Decide | Control, permit: Permit) -> ReplyOrWait:
+        if isinstance(request, ReadRoute):
+            decision = self.classifier.known(request.policy, request.reading)
+            return self._route(request, decision) if decision else self._classify(request, permit)
+        if isinstance(request, Decide):
+            return self._decide(request, permit)
+        return self.status().as_dict() if request.op == "status" else self.reload()
+
+    async def _classify(self, request: ReadRoute, permit: Permit) -> Json:
+        policy, reading, route = request.policy, request.reading, request.route
+        try:
+            decision = await self.classifier.classify(policy, reading, permit, route.deadline_ms)
+            return self._route(request, decision)
+        except Exception as error:
+            explained = {"explain": _explanation(reading, []).as_dict()} if route.explain else {}
+            return self._error_reply(error) | explained
+
+    def _route(self, request: ReadRoute, decision: Decision) -> Json:
         route, policy, reading = request.route, request.policy, request.reading
         steps: list[str] | None = [] if route.explain else None
         try:
-            if isinstance(decision, RequestError):
-                raise decision
             demand = Demand(reading.needs, route.devices or self.candidates(policy))
             target = place(policy, decision, demand, self.outlook, steps)
         except RequestError as error:
-            answer = self._refusal(error)
+            reply = self._error_reply(error)
         else:
             self.decisions.record(decision, target, reading.opening.text)
-            answer = decision.reply(target, _ms_since(request.began), policy.min_likeness)
+            reply = decision.reply(target, _ms_since(request.began), policy.min_likeness)
         if steps is not None:
-            answer["explain"] = _explanation(reading, steps).as_dict()
-        reply(answer)
+            reply["explain"] = _explanation(reading, steps).as_dict()
+        return reply
 
-    def _decided(self, began: float, reply: Reply, outcome: Outcome, device: str) -> None:
-        if isinstance(outcome, RequestError):
-            return reply(self._refusal(outcome))
+    async def _decide(self, request: Decide, permit: Permit) -> Json:
+        began = time.perf_counter()
+        try:
+            answer = await self._scheduler.run(PendingJob(request.job), permit, request.deadline_ms)
+        except Exception as error:
+            return self._error_reply(error)
         self.counts["decided"] += 1
-        timing = {"scorer": device, "decision_ms": _ms_since(began)}
-        reply({"model": self.model.name} | (outcome.result or {}) | timing)
+        timing = {"scorer": answer.device, "decision_ms": _ms_since(began)}
+        return {"model": self.model.name} | (answer.report.result or {}) | timing
 
-    def _refusal(self, error: RequestError) -> Json:
+    def _error_reply(self, error: Exception) -> Json:
+        """A bug in Turnout fails one request, and leaves the daemon running."""
         self.counts["errors"] += 1
+        if not isinstance(error, RequestError):
+            log.warning("internal error: %r", error)
+            error = RequestError("internal", f"internal error: {type(error).__name__}")
         return error.reply()
-
-
-def _as_request_error(error: Exception) -> RequestError:
-    """A fault of ours must cost one request, not the daemon."""
-    if isinstance(error, RequestError):
-        return error
-    log.warning("internal error: %r", error)
-    return RequestError("internal", f"internal error: {type(error).__name__}")
 
 
 def _ms_since(began: float) -> float:

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Sequence
-from functools import partial
 
 from aiohttp import web
 
@@ -12,7 +11,7 @@ from ...router.policy.compiled import NoTarget, Policy
 from ...router.policy.gate import Decision, excerpt
 from ...router.wire import RequestError
 from ..core.admission import Permit
-from ..core.callbacks import aside, awaited
+from ..core.offload import offload
 from ..core.selection import Demand
 from ..core.service import Service
 from ..frontends.http.metrics import Metrics
@@ -69,7 +68,7 @@ class Proxy:
                 raw = b""
             policy = self._service.policy
             about = request.match_info.get("id")
-            parsed = await aside(permit.size, parse, policy, endpoint, raw, about)
+            parsed = await offload(permit.size, parse, policy, endpoint, raw, about)
             delivery, classified = await self._plan(policy, endpoint, parsed, permit)
             decision, text = delivery.decision, parsed.reading.opening.text
             row.label, row.confidence = decision.label, decision.confidence
@@ -149,11 +148,11 @@ class Proxy:
 
     async def _classify(self, policy: Policy, parsed: Parsed, permit: Permit) -> Decision:
         began = time.perf_counter()
-        classify = partial(self._service.classifier.classify, policy, parsed.reading, permit, None)
-        decision: Decision | RequestError = await awaited(classify)
-        if isinstance(decision, RequestError):
-            cause = "the policy has an `only` row, and " * policy.strict + str(decision)
-            raise HttpError(503, decision.code, cause)
+        try:
+            decision = await self._service.classifier.classify(policy, parsed.reading, permit)
+        except RequestError as error:
+            cause = "the policy has an `only` row, and " * policy.strict + str(error)
+            raise HttpError(503, error.code, cause) from None
         self._metrics.observe(time.perf_counter() - began)
         return decision
 

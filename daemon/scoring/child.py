@@ -10,17 +10,18 @@ from ...router.wire import Job, Report, encode
 from ...router.wire.replies import ScorerStatus
 from ..system.clock import Clock
 from ..system.logs import log
-from ..system.managed import Managed, State, Terms
+from ..system.managed import Lifecycle, Managed, State
 from ..system.process import Program
-from .specs import Spec
+from .specs import ScorerSpec
 
-# Silence is counted in the supervisor's ticks, so that a stall of its own is held against nobody.
+# Silence is counted in the supervisor's ticks, so that scorers are not blamed when it stalls.
 TICK_S = 0.5
 PING_TICKS = 2
 SILENT_TICKS = 7
 BOOT_SILENT_TICKS = 30
 PROVEN_TICKS = 60
-TERMS = Terms("scorer", start_s=280, stop_s=0.3, permanent=True)  # 1bit's server waits 300 s
+# 1bit's server waits 300 s for Turnout to start.
+LIFECYCLE = Lifecycle("scorer", start_s=280, stop_s=0.3, permanent=True)
 
 PING = encode(Job(0, "ping"))
 
@@ -32,7 +33,7 @@ class Identified(msgspec.Struct):
 
 
 def read_report(line: bytes) -> Report | None:
-    """None for junk. An answer that is not well formed, such as a NaN, is an error for its job."""
+    """Returns None for other output. A malformed answer, such as a NaN, fails its job."""
     line = line[max(0, line.find(b'{"')) :]  # junk with no newline runs into the next report
     try:
         report = _decode(line)
@@ -45,27 +46,27 @@ def read_report(line: bytes) -> Report | None:
     return None if report.id is None and report.ready is None and not report.alive else report
 
 
-class Child:
+class ScorerProcess:
     def __init__(
         self,
-        spec: Spec,
+        spec: ScorerSpec,
         clock: Clock,
-        on_answers: Callable[["Child", list[Report]], None],
-        on_change: Callable[["Child"], None],
+        on_answers: Callable[["ScorerProcess", list[Report]], None],
+        on_change: Callable[["ScorerProcess"], None],
     ) -> None:
         self.spec = spec
         self.greeting = Report()
         self.answered = 0
         self.withdrew = False
         self.primer: Job | None = None
-        """A job that it answers before any other in each life. The answer is not wanted."""
+        """A job that the scorer answers first after each start, to warm up."""
         self.primed_at = -math.inf
-        """When it last answered one, or infinity while it owes that answer."""
+        """When the scorer last answered the primer, or infinity while it is working on it."""
         self._clock = clock
         self._on_answers, self._on_change = on_answers, on_change
         self._age = self._silence = 0
-        program = Program(spec.device, spec.command, hearer=self._hear)
-        self.managed = Managed(program, TERMS, clock, self._changed, spec.runner)
+        program = Program(spec.device, spec.command, on_output=self._read_output)
+        self.managed = Managed(program, LIFECYCLE, clock, self._changed, spec.runner)
 
     @property
     def state(self) -> State:
@@ -113,7 +114,7 @@ class Child:
         self.primed_at = -math.inf
         self._on_change(self)
 
-    def _hear(self, lines: list[bytes]) -> list[bytes]:
+    def _read_output(self, lines: list[bytes]) -> list[bytes]:
         read = [(line, read_report(line)) for line in lines]
         if reports := [report for _, report in read if report]:
             self._silence = 0

@@ -1,54 +1,54 @@
-"""What one scorer owes, and so what more it can be given."""
+"""The batches that one scorer has yet to answer, and so what more it can be sent."""
 
 from dataclasses import dataclass, field
 
-from .jobs import Lane, Ticket
+from .jobs import Lane, PendingJob
 
 
 @dataclass(slots=True)
-class Batch:
-    tickets: dict[int, Ticket]
+class SentBatch:
+    unanswered: dict[int, PendingJob]
     size: int
-    since: float
+    sent_at: float
 
 
 @dataclass(eq=False)
-class Desk:
-    batches: dict[Lane, Batch] = field(default_factory=dict)
-    """At most one in each lane, and never an empty one."""
+class InFlight:
+    batches: dict[Lane, SentBatch] = field(default_factory=dict)
+    """Each lane has at most one batch, which is never empty."""
     last_lane: Lane = Lane.TYPED
-    last_given: float = 0.0
-    flaws: int = 0
-    """Bad answers in a row."""
-    unwanted_since: float | None = None
-    """When the typed work that it holds was first seen to have nobody waiting for it."""
+    last_sent_at: float = 0.0
+    bad_answers: int = 0
+    """How many of the latest answers were bad, without a good one between them."""
+    abandoned_since: float | None = None
+    """When the scorer's typed batch was first seen to have no request waiting for it."""
 
     @property
-    def owed(self) -> list[Ticket]:
-        return [ticket for batch in self.batches.values() for ticket in batch.tickets.values()]
+    def jobs(self) -> list[PendingJob]:
+        return [job for batch in self.batches.values() for job in batch.unanswered.values()]
 
-    def turns(self) -> tuple[Lane, Lane]:
+    def lane_order(self) -> tuple[Lane, Lane]:
         """The lanes take turns, so that neither starves the other."""
         if self.last_lane is Lane.TYPED:
             return Lane.ROUTES, Lane.TYPED
         return Lane.TYPED, Lane.ROUTES
 
-    def is_open(self, lane: Lane, *, interleaves: bool) -> bool:
+    def accepts(self, lane: Lane, *, interleaves: bool) -> bool:
         if not self.batches:
             return True
-        return interleaves and lane not in self.batches and not self.owed[0].suspect
+        return interleaves and lane not in self.batches and not self.jobs[0].suspect
 
-    def give(self, lane: Lane, tickets: dict[int, Ticket], now: float) -> None:
-        self.batches[lane] = Batch(tickets, len(tickets), now)
-        self.last_lane, self.last_given = lane, now
-        for ticket in tickets.values():
-            ticket.given_at = ticket.given_at or now
+    def add(self, lane: Lane, jobs: dict[int, PendingJob], now: float) -> None:
+        self.batches[lane] = SentBatch(jobs, len(jobs), now)
+        self.last_lane, self.last_sent_at = lane, now
+        for job in jobs.values():
+            job.sent_at = job.sent_at or now
 
-    def take(self, number: int) -> tuple[Ticket, Batch] | None:
+    def pop(self, job_id: int) -> tuple[PendingJob, SentBatch] | None:
         for lane, batch in self.batches.items():
-            if ticket := batch.tickets.pop(number, None):
-                if not batch.tickets:
+            if job := batch.unanswered.pop(job_id, None):
+                if not batch.unanswered:
                     del self.batches[lane]
-                    self.unwanted_since = None if lane is Lane.TYPED else self.unwanted_since
-                return ticket, batch
+                    self.abandoned_since = None if lane is Lane.TYPED else self.abandoned_since
+                return job, batch
         return None

@@ -1,4 +1,4 @@
-"""A built-in scorer inside this process. To its supervisor it is one more run of a program.
+"""A built-in scorer inside this process. The supervisor treats it like any other process.
 
 It boots and works on a thread of its own. A small model's routes take less time than waking that
 thread would add, so while the thread is idle the event loop answers them itself.
@@ -18,11 +18,11 @@ from ..system.logs import TokenBucket
 from ..system.process import Program
 
 SCORER = "turnout.scorers.hosted:Hosted"
-PULSE_S = 0.5
+HEARTBEAT_S = 0.5
 ALIVE = encode(Report(alive=True))
 
 
-class Scorer(Protocol):
+class HostedScorer(Protocol):
     def is_quick(self, lines: bytes) -> bool: ...
 
     def work(self, lines: bytes) -> None: ...
@@ -36,15 +36,15 @@ class InProcessScorer:
     last_words = ""
 
     def __init__(self, program: Program, _: TokenBucket, on_exit: Callable[[str], None]) -> None:
-        assert program.hearer
+        assert program.on_output
         self.pid: int | None = os.getpid()
-        self._hearer, self._on_exit = program.hearer, on_exit
-        self._loop, self._home = asyncio.get_running_loop(), threading.get_ident()
+        self._on_output, self._on_exit = program.on_output, on_exit
+        self._loop, self._loop_thread = asyncio.get_running_loop(), threading.get_ident()
         self._waiting: SimpleQueue[bytes] = SimpleQueue()
         self._idle = threading.Lock()
-        """Whoever holds it may use the scorer."""
-        self._scorer: Scorer | None = None
-        self._next_pulse = self._loop.call_later(PULSE_S, self._pulse)
+        """The thread that holds this lock may use the scorer."""
+        self._scorer: HostedScorer | None = None
+        self._next_heartbeat = self._loop.call_later(HEARTBEAT_S, self._heartbeat)
         assignment = program.command[-1]
         threading.Thread(target=self._run, args=[assignment], name="scorer", daemon=True).start()
 
@@ -85,29 +85,29 @@ class InProcessScorer:
         return b"".join([self._waiting.get() for _ in range(self._waiting.qsize())])
 
     def _send(self, lines: bytes) -> None:
-        self._on_loop(self._hear, lines)
+        self._on_loop(self._deliver, lines)
 
     def _on_loop(self, call: Callable[..., None], argument: object) -> None:
-        if threading.get_ident() == self._home:
+        if threading.get_ident() == self._loop_thread:
             return call(argument)
         with suppress(RuntimeError):  # the loop has closed
             self._loop.call_soon_threadsafe(call, argument)
 
-    def _adopt(self, scorer: Scorer) -> None:
+    def _adopt(self, scorer: HostedScorer) -> None:
         self._scorer = scorer if self.pid else None
 
-    def _hear(self, lines: bytes) -> None:
+    def _deliver(self, lines: bytes) -> None:
         if self.pid:
-            self._hearer(lines.splitlines())
+            self._on_output(lines.splitlines())
 
-    def _pulse(self) -> None:
-        """Silence is how a process shows that it is stuck. There would be nothing to kill."""
-        self._next_pulse = self._loop.call_later(PULSE_S, self._pulse)
-        self._hear(ALIVE)
+    def _heartbeat(self) -> None:
+        """Always reports life, since a thread that is stuck could not be killed anyway."""
+        self._next_heartbeat = self._loop.call_later(HEARTBEAT_S, self._heartbeat)
+        self._deliver(ALIVE)
 
     def _end(self, how: str) -> None:
         if self.pid:
             self.pid = self._scorer = None
-            self._next_pulse.cancel()
+            self._next_heartbeat.cancel()
             self._waiting.put(b"")
             self._on_exit(how)

@@ -1,14 +1,12 @@
 """A job on its way through the scorers, and the checks that its answer must pass."""
 
-from collections.abc import Callable, Collection, Sequence
+import asyncio
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 
+from ...router.policy.gate import Decision
 from ...router.wire import LONG_DOC, Job, Report, RequestError
-
-Outcome = Report | RequestError
-Waiter = Callable[[Outcome, str], None]
-"""Called once, with the answer and the device that gave it."""
 
 
 class Lane(IntEnum):
@@ -16,27 +14,33 @@ class Lane(IntEnum):
     TYPED = 1
 
 
+@dataclass(slots=True)
+class ScorerAnswer:
+    report: Report
+    device: str
+    decision: Decision | None = None
+    """What the classifier made of the report, kept here so that a cache hit costs no more."""
+
+
 @dataclass(eq=False, slots=True)
-class Ticket:
+class PendingJob:
     job: Job
     key: bytes | None = None
-    """Jobs with one key are scored once."""
+    """Jobs with the same key are scored once, and their answer is cached."""
     classes: Sequence[str] = ()
-    keep: Callable[[Report, str], object] | None = None
-    """Hears a good answer first, even one that nobody is still waiting for."""
-    recall: Callable[[], tuple[Report, str] | None] | None = None
-    """What `keep` heard of a job with this key, if anything."""
     targets: Collection[str] = ()
-    """If any, the answer gives each a score, and the classes no probabilities."""
-    waiters: list[Waiter] = field(default_factory=list)
+    """If there are any, the answer must score each of them in place of the classes."""
+    outcome: ScorerAnswer | RequestError | None = None
+    waiters: list[asyncio.Event] = field(default_factory=list)
+    """An event for each request that waits, which is set once there is an outcome."""
     refusals: dict[object, str] = field(default_factory=dict)
-    """The scorers that declined it or answered badly, and how."""
+    """The scorers that declined the job or answered it badly, each with the reason."""
     suspect: bool = False
-    """A scorer died holding it, so it now travels alone."""
-    strikes: int = 0
-    """Scorers that died holding it alone."""
-    given_at: float | None = None
-    """When it first reached a scorer."""
+    """A scorer died while it had this job, so the job is now sent in a batch of its own."""
+    crashes: int = 0
+    """How many scorers died while this was their only job."""
+    sent_at: float | None = None
+    """When the job was first sent to a scorer."""
     lane: Lane = field(init=False)
 
     def __post_init__(self) -> None:
@@ -44,11 +48,11 @@ class Ticket:
 
     @property
     def tokens(self) -> int:
-        """Roughly, for sizing batches."""
+        """A rough count, for sizing batches."""
         questions = len(self.job.questions)
         return (len(self.job.text) // 4 + 4 + 64 * bool(questions)) * max(1, questions)
 
-    def flaw(self, report: Report) -> str | None:
+    def problem_with(self, report: Report) -> str | None:
         """What is wrong with an answer, if anything."""
         if report.error is not None:
             return report.error[:500] if report.code in ("internal", "unavailable") else None

@@ -22,7 +22,7 @@ SMALL_MODEL_THREADS = 8
 
 
 @dataclass(frozen=True)
-class Spec:
+class ScorerSpec:
     device: str
     rank: int
     """Work goes to the lowest rank that is ready. Scorers of one kind have one rank."""
@@ -67,7 +67,7 @@ def _present(device: Device, settings: Settings) -> list[str]:
     return [device.name]
 
 
-def roster(settings: Settings, model: Model) -> list[Spec]:
+def scorer_specs(settings: Settings, model: Model) -> list[ScorerSpec]:
     """May download the model's encoder, unless every scorer is another program."""
     names, commands = scorer_names(settings), settings.scorer_command or {}
     kinds = list(dict.fromkeys(name.partition(":")[0] for name in names))
@@ -93,12 +93,12 @@ def roster(settings: Settings, model: Model) -> list[Spec]:
         runner = InProcessScorer if settings.in_process and row and row.hosted else Process
         return [*SCORER, msgspec.json.encode(assignment).decode()], runner
 
-    def spec(name: str) -> Spec:
+    def spec(name: str) -> ScorerSpec:
         rank = kinds.index(name.partition(":")[0])
         return (
-            Spec(name, rank, commands[name])
+            ScorerSpec(name, rank, commands[name])
             if name in commands
-            else Spec(name, rank, *built_in(name))
+            else ScorerSpec(name, rank, *built_in(name))
         )
 
     return sorted(map(spec, names), key=lambda spec: spec.rank)

@@ -20,28 +20,29 @@ from ..system.clock import Alarm, Clock
 from ..system.logs import log
 from ..system.managed import State
 from ..system.spawning import dismiss_spare
-from .batches import Batch, Desk
-from .child import TICK_S, Child
-from .jobs import Lane, Outcome, Ticket, Waiter
+from .child import TICK_S, ScorerProcess
+from .in_flight import InFlight, SentBatch
+from .jobs import Lane, PendingJob, ScorerAnswer
 from .kernels import forced_kernels, why_numpy
-from .specs import Spec
+from .specs import ScorerSpec
 
 BATCH_TOKENS = 512
-STRIKES = 2
+CACHED_ANSWERS = 8192
+MAX_CRASHES = 2
 QUARANTINE_S = 60.0
-FLAWS_IN_A_ROW = 3
+MAX_BAD_ANSWERS = 3
 STUCK_ROUTE_S = 60.0
 PEERS_BOOT_S = 2.0
 
-POISON = "this request crashed or hung a scorer twice, so it is not being tried again"
+QUARANTINED = "this request crashed or hung a scorer twice, so it is not being tried again"
 
 
 class Supervisor:
     def __init__(self, clock: Clock | None = None) -> None:
         self._clock = clock or Clock()
-        self._desks: dict[Child, Desk] = {}
-        self._queues = {lane: OrderedDict[int, Ticket]() for lane in Lane}
-        self._by_key: dict[bytes, Ticket] = {}
+        self._scorers: dict[ScorerProcess, InFlight] = {}
+        self._queues = {lane: OrderedDict[int, PendingJob]() for lane in Lane}
+        self._by_key: dict[bytes, PendingJob] = {}
         self._quarantine: Cache[float] = Cache(256)
         self._ids = itertools.count(1)
         self._changed = asyncio.Event()
@@ -49,12 +50,17 @@ class Supervisor:
         self._dispatch_due = self._told_of_numpy = False
         self._primer: Job | None = None
         self.seconds_per_job: dict[Lane, float] = {}
+        self.cache: Cache[ScorerAnswer] = Cache(CACHED_ANSWERS)
+        """Answers by their job's key, including those that came after their deadline."""
 
-    async def start(self, specs: Sequence[Spec]) -> None:
-        """Returns once a scorer is ready, and the others have had a moment to be."""
+    async def start(self, specs: Sequence[ScorerSpec]) -> None:
+        """Returns once a scorer is ready, and the others have had a moment to start too."""
         self._loop = asyncio.get_running_loop()
-        self._desks = {Child(s, self._clock, self._receive, self._notice): Desk() for s in specs}
-        for child in self._desks:
+        self._scorers = {
+            ScorerProcess(s, self._clock, self._receive, self._state_changed): InFlight()
+            for s in specs
+        }
+        for child in self._scorers:
             child.prime(self._primer)
             child.managed.start()
         dismiss_spare()
@@ -67,25 +73,28 @@ class Supervisor:
             await self._next_change()
         timer.cancel()
         failed = [f"{c.spec.device}: {c.managed.reason}" for c in self._in(State.RETIRED)]
-        if len(failed) == len(self._desks):
+        if len(failed) == len(self._scorers):
             raise SetupError("\n  ".join(["no scorer could start:", *dict.fromkeys(failed)]))
         for failure in failed:
             log.warning("going on without scorer %s", failure)
 
     async def close(self) -> None:
         self._watch.clear()
-        desks, self._desks = self._desks, {}
-        for ticket in [*(ticket for desk in desks.values() for ticket in desk.owed), *self._queued]:
-            self._settle(ticket, RequestError("unavailable", "Turnout is shutting down"))
-        await asyncio.gather(*(child.managed.close() for child in desks))
+        scorers, self._scorers = self._scorers, {}
+        for pending in [
+            *(pending for held in scorers.values() for pending in held.jobs),
+            *self._queued,
+        ]:
+            self._settle(pending, RequestError("unavailable", "Turnout is shutting down"))
+        await asyncio.gather(*(child.managed.close() for child in scorers))
 
     def status(self) -> list[ScorerStatus]:
-        return [child.status() for child in self._desks]
+        return [child.status() for child in self._scorers]
 
     def prime(self, question: Question | None) -> None:
-        """Has each scorer meet the routes' question now, and at each later start."""
+        """Has each scorer encode the routes' question now, and whenever it restarts."""
         self._primer = Job(next(self._ids), "classify", "", [question]) if question else None
-        for child in self._desks:
+        for child in self._scorers:
             child.prime(self._primer)
 
     def unprimed_until(self) -> float:
@@ -93,47 +102,55 @@ class Supervisor:
         ready = self._in(State.READY)
         return min(self._clock.now(), max((child.primed_at for child in ready), default=-math.inf))
 
-    def submit(self, ticket: Ticket, waiter: Waiter) -> Ticket:
-        """The ticket that `waiter` now waits on. Raises RequestError if it has no hope."""
-        if ticket.key and (twin := self._by_key.get(ticket.key)):
+    def submit(self, pending: PendingJob, waiter: asyncio.Event) -> PendingJob:
+        """Returns the job to wait on, which may be an identical one that was submitted earlier.
+
+        Raises RequestError if no scorer will ever take it.
+        """
+        if pending.key and (
+            cached := self.cache.get(pending.key)
+        ):  # answered while it was held back
+            pending.outcome = cached
+            return pending
+        if pending.key and (twin := self._by_key.get(pending.key)):
             twin.waiters.append(waiter)
             return twin
-        if ticket.key and (self._quarantine.get(ticket.key) or 0) > self._clock.now():
-            raise RequestError("internal", POISON)
-        if refusal := self._hopeless(ticket):
+        if pending.key and (self._quarantine.get(pending.key) or 0) > self._clock.now():
+            raise RequestError("internal", QUARANTINED)
+        if refusal := self._why_unanswerable(pending):
             raise refusal
-        ticket.job.id = next(self._ids)
-        ticket.waiters.append(waiter)
-        self._queues[ticket.lane][ticket.job.id] = ticket
-        if ticket.key:
-            self._by_key[ticket.key] = ticket
-        if len(self._queues[ticket.lane]) == 1:
+        pending.job.id = next(self._ids)
+        pending.waiters.append(waiter)
+        self._queues[pending.lane][pending.job.id] = pending
+        if pending.key:
+            self._by_key[pending.key] = pending
+        if len(self._queues[pending.lane]) == 1:
             self._dispatch()
         elif not self._dispatch_due:  # once, for all that came together
             self._dispatch_due = True
             self._loop.call_soon(self._dispatch)
-        return ticket
+        return pending
 
-    def abandon(self, ticket: Ticket, waiter: Waiter) -> None:
-        """Work that nobody wants is dropped, but a route that has begun is worth caching."""
-        if waiter not in ticket.waiters:
+    def abandon(self, pending: PendingJob, waiter: asyncio.Event) -> None:
+        """Drops a job that no request waits for. A route already sent goes on, to be cached."""
+        if waiter not in pending.waiters:
             return
-        ticket.waiters.remove(waiter)
-        if ticket.waiters:
+        pending.waiters.remove(waiter)
+        if pending.waiters:
             return
-        if ticket.job.id in self._queues[ticket.lane]:
-            self._forget(ticket)
-        elif ticket.lane is Lane.TYPED:
-            for child, desk in self._desks.items():
-                if child.greeting.interleaves and ticket in desk.owed:
-                    child.send(encode(Job(ticket.job.id, "cancel")))
+        if pending.job.id in self._queues[pending.lane]:
+            self._forget(pending)
+        elif pending.lane is Lane.TYPED:
+            for child, held in self._scorers.items():
+                if child.greeting.interleaves and pending in held.jobs:
+                    child.send(encode(Job(pending.job.id, "cancel")))
 
     @property
-    def _queued(self) -> list[Ticket]:
-        return [ticket for queue in self._queues.values() for ticket in queue.values()]
+    def _queued(self) -> list[PendingJob]:
+        return [pending for queue in self._queues.values() for pending in queue.values()]
 
-    def _in(self, state: State) -> list[Child]:
-        return [child for child in self._desks if child.state is state]
+    def _in(self, state: State) -> list[ScorerProcess]:
+        return [child for child in self._scorers if child.state is state]
 
     async def _next_change(self) -> None:
         self._changed.clear()
@@ -143,143 +160,152 @@ class Supervisor:
         self._dispatch_due = False
         if not any(self._queues.values()):
             return
-        desks, ready = self._desks, self._in(State.READY)
+        scorers, ready = self._scorers, self._in(State.READY)
         if len(ready) > 1:
-            ready.sort(key=lambda c: (c.spec.rank, len(desks[c].batches), desks[c].last_given))
+            ready.sort(
+                key=lambda c: (c.spec.rank, len(scorers[c].batches), scorers[c].last_sent_at)
+            )
         for child in ready:
-            desk = desks[child]
-            for lane in desk.turns():
+            held = scorers[child]
+            for lane in held.lane_order():
                 if not self._queues[lane]:
                     continue
-                is_open = desk.is_open(lane, interleaves=child.greeting.interleaves)
+                is_open = held.accepts(lane, interleaves=child.greeting.interleaves)
                 if is_open and (batch := self._take(lane, child, ready)):
-                    desk.give(lane, batch, self._clock.now())
-                    child.send(b"".join([encode(ticket.job) for ticket in batch.values()]))
+                    held.add(lane, batch, self._clock.now())
+                    child.send(b"".join([encode(pending.job) for pending in batch.values()]))
 
-    def _take(self, lane: Lane, child: Child, ready: list[Child]) -> dict[int, Ticket]:
+    def _take(
+        self, lane: Lane, child: ScorerProcess, ready: list[ScorerProcess]
+    ) -> dict[int, PendingJob]:
         queue, rank = self._queues[lane], child.spec.rank
         better = [other for other in ready if other.spec.rank < rank]
-        peers = sum(other.spec.rank == rank for other in ready)  # busy ones will want their share
-        batch: dict[int, Ticket] = {}
+        peers = sum(other.spec.rank == rank for other in ready)  # busy ones get a share too
+        batch: dict[int, PendingJob] = {}
         tokens = 0
-        for number, ticket in queue.items():
-            if child in ticket.refusals or any(other not in ticket.refusals for other in better):
+        for job_id, pending in queue.items():
+            if child in pending.refusals or any(other not in pending.refusals for other in better):
                 continue
-            tokens += ticket.tokens
-            if ticket.suspect and (batch or self._desks[child].batches):
+            tokens += pending.tokens
+            if pending.suspect and (batch or self._scorers[child].batches):
                 break
             if batch and tokens > BATCH_TOKENS:
                 break
-            batch[number] = ticket
-            if ticket.suspect or len(batch) * peers >= len(queue):
+            batch[job_id] = pending
+            if pending.suspect or len(batch) * peers >= len(queue):
                 break
-        for number in batch:
-            del queue[number]
+        for job_id in batch:
+            del queue[job_id]
         return batch
 
-    def _receive(self, child: Child, reports: list[Report]) -> None:
-        desk, answers = self._desks.get(child) or Desk(), []
+    def _receive(self, child: ScorerProcess, reports: list[Report]) -> None:
+        held, answers = self._scorers.get(child) or InFlight(), []
         for report in reports:
-            if not (owed := desk.take(report.id or 0)):
+            if not (sent := held.pop(report.id or 0)):
                 continue
-            ticket, batch = owed
-            if flaw := "it is busy" if report.declined else ticket.flaw(report):
-                desk.flaws += not report.declined
-                ticket.refusals[child] = f"{child.spec.device}: {flaw}"
-                self._retry(ticket)
+            pending, batch = sent
+            if problem := "it is busy" if report.declined else pending.problem_with(report):
+                held.bad_answers += not report.declined
+                pending.refusals[child] = f"{child.spec.device}: {problem}"
+                self._retry(pending)
             else:
-                desk.flaws = 0
-                answers.append((ticket, report))
-                self._time(ticket.lane, batch)
+                held.bad_answers = 0
+                answers.append((pending, report))
+                self._record_pace(pending.lane, batch)
         if answers:
             child.answered += len(answers)
             child.managed.restarts.worked()
-        if desk.flaws >= FLAWS_IN_A_ROW:
-            child.managed.fail(f"it gave {desk.flaws} bad answers in a row")
-        self._dispatch()  # first, so that the scorer works while the replies are written
-        for ticket, report in answers:
-            outcome = report if report.error is None else RequestError(report.code, report.error)
-            self._settle(ticket, outcome, child.spec.device)
+        if held.bad_answers >= MAX_BAD_ANSWERS:
+            child.managed.fail(f"it gave {held.bad_answers} bad answers in a row")
+        self._dispatch()  # now, so that the scorer works while the replies are written
+        for pending, report in answers:
+            if report.error is None:
+                self._settle(pending, ScorerAnswer(report, child.spec.device))
+            else:
+                self._settle(pending, RequestError(report.code, report.error))
 
-    def _time(self, lane: Lane, batch: Batch) -> None:
-        if not batch.tickets:
-            pace = (self._clock.now() - batch.since) / batch.size
+    def _record_pace(self, lane: Lane, batch: SentBatch) -> None:
+        if not batch.unanswered:
+            pace = (self._clock.now() - batch.sent_at) / batch.size
             self.seconds_per_job[lane] = 0.25 * pace + 0.75 * self.seconds_per_job.get(lane, pace)
 
-    def _notice(self, child: Child) -> None:
-        """A scorer has become ready, or has stopped being."""
-        if child not in self._desks:
+    def _state_changed(self, child: ScorerProcess) -> None:
+        """Retries the jobs of a scorer whose state has changed, since it has lost them."""
+        if child not in self._scorers:
             return
-        owed, self._desks[child] = self._desks[child].owed, Desk()
-        for ticket in reversed(owed):
-            ticket.suspect = True
-            ticket.strikes += len(owed) == 1
-            if ticket.strikes < STRIKES:
-                self._retry(ticket)
+        sent, self._scorers[child] = self._scorers[child].jobs, InFlight()
+        for pending in reversed(sent):
+            pending.suspect = True
+            pending.crashes += len(sent) == 1
+            if pending.crashes < MAX_CRASHES:
+                self._retry(pending)
                 continue
-            if ticket.key:
-                self._quarantine.put(ticket.key, self._clock.now() + QUARANTINE_S)
-            self._settle(ticket, RequestError("internal", POISON))
+            if pending.key:
+                self._quarantine.put(pending.key, self._clock.now() + QUARANTINE_S)
+            self._settle(pending, RequestError("internal", QUARANTINED))
         if child.greeting.kernels == "numpy" and not (self._told_of_numpy or forced_kernels()):
             self._told_of_numpy = True
             log.warning("the model runs on %s", why_numpy())
         if child.withdrew:
-            del self._desks[child]
+            del self._scorers[child]
         if child.withdrew or child.state is State.RETIRED:
-            for ticket in self._queued:
-                if refusal := self._hopeless(ticket):
-                    self._settle(ticket, refusal)
+            for pending in self._queued:
+                if refusal := self._why_unanswerable(pending):
+                    self._settle(pending, refusal)
         self._changed.set()
         self._dispatch()
 
-    def _retry(self, ticket: Ticket) -> None:
-        if not ticket.waiters:
-            self._forget(ticket)
-        elif refusal := self._hopeless(ticket):
-            self._settle(ticket, refusal)
+    def _retry(self, pending: PendingJob) -> None:
+        if not pending.waiters:
+            self._forget(pending)
+        elif refusal := self._why_unanswerable(pending):
+            self._settle(pending, refusal)
         else:
-            queue = self._queues[ticket.lane]
-            queue[ticket.job.id] = ticket
-            queue.move_to_end(ticket.job.id, last=False)
+            queue = self._queues[pending.lane]
+            queue[pending.job.id] = pending
+            queue.move_to_end(pending.job.id, last=False)
 
-    def _hopeless(self, ticket: Ticket) -> RequestError | None:
+    def _why_unanswerable(self, pending: PendingJob) -> RequestError | None:
         """An error if no scorer can take the job, now or after a restart."""
-        for child in self._desks:
-            if child.state is not State.RETIRED and child not in ticket.refusals:
+        for child in self._scorers:
+            if child.state is not State.RETIRED and child not in pending.refusals:
                 return None
         reasons = "; ".join(
-            ticket.refusals.get(c) or f"{c.spec.device}: {c.managed.reason}" for c in self._desks
+            pending.refusals.get(c) or f"{c.spec.device}: {c.managed.reason}" for c in self._scorers
         )
         return RequestError("unavailable", f"no scorer can answer ({reasons or 'none runs'})")
 
-    def _forget(self, ticket: Ticket) -> None:
-        self._queues[ticket.lane].pop(ticket.job.id, None)
-        if ticket.key:
-            self._by_key.pop(ticket.key, None)
+    def _forget(self, pending: PendingJob) -> None:
+        self._queues[pending.lane].pop(pending.job.id, None)
+        if pending.key:
+            self._by_key.pop(pending.key, None)
 
-    def _settle(self, ticket: Ticket, outcome: Outcome, device: str = "") -> None:
-        self._forget(ticket)
-        if ticket.keep and isinstance(outcome, Report):
-            ticket.keep(outcome, device)
-        waiters, ticket.waiters = ticket.waiters, []
-        for waiter in waiters:
-            waiter(outcome, device)
+    def _settle(self, pending: PendingJob, outcome: ScorerAnswer | RequestError) -> None:
+        self._forget(pending)
+        if pending.key and isinstance(outcome, ScorerAnswer):
+            self.cache.put(pending.key, outcome)
+        pending.outcome = outcome
+        for waiter in pending.waiters:
+            waiter.set()
+        pending.waiters.clear()
 
     def _tick(self) -> None:
         self._watch.set(TICK_S, self._tick)
         now = self._clock.now()
-        for child, desk in list(self._desks.items()):
-            child.tick(owes_work=bool(desk.batches))
-            if typed := desk.batches.get(Lane.TYPED):
-                if not any(ticket.waiters for ticket in typed.tickets.values()):
-                    self._clear_unwanted(child, desk, now)
-            elif desk.batches and now - desk.last_given > STUCK_ROUTE_S:  # a route's work is small
+        for child, held in list(self._scorers.items()):
+            child.tick(owes_work=bool(held.batches))
+            if typed := held.batches.get(Lane.TYPED):
+                if not any(pending.waiters for pending in typed.unanswered.values()):
+                    self._clear_abandoned(child, held, now)
+            elif (
+                held.batches and now - held.last_sent_at > STUCK_ROUTE_S
+            ):  # a route's work is small
                 child.managed.fail(f"it kept a route for {STUCK_ROUTE_S:.0f} s")
 
-    def _clear_unwanted(self, child: Child, desk: Desk, now: float) -> None:
-        """Restart a scorer once work that it cannot drop has cost others more than that would."""
-        if desk.unwanted_since is None:
-            desk.unwanted_since = now
-        others_wait = Lane.ROUTES in desk.batches or any(self._queues.values())
-        if others_wait and now - desk.unwanted_since >= (child.managed.boot_s or 0):
+    def _clear_abandoned(self, child: ScorerProcess, held: InFlight, now: float) -> None:
+        """Restarts a scorer once abandoned work has delayed others longer than a restart would."""
+        if held.abandoned_since is None:
+            held.abandoned_since = now
+        others_wait = Lane.ROUTES in held.batches or any(self._queues.values())
+        if others_wait and now - held.abandoned_since >= (child.managed.boot_s or 0):
             child.managed.fail("it was busy with work that nobody wanted", blameless=True)

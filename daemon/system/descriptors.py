@@ -70,7 +70,7 @@ class Sink:
         if _is_pipe(descriptor):
             os.set_blocking(descriptor, False)
 
-    def write(self, data: bytes) -> None:
+    def write(self, data: bytes | bytearray) -> None:
         if self.backlog:
             self.backlog += data
             return

@@ -1,4 +1,4 @@
-"""One program across all its runs. Scorers and launched targets are both this.
+"""One program across all its runs. Scorers and launched targets both use this.
 
 Theory of operation
 
@@ -13,7 +13,7 @@ Theory of operation
 
 The owner knows what "ready" and "broken" mean for its program, and says so with `mark_ready` and
 `fail`. This class knows everything else: the time to start, the grace between SIGTERM and
-SIGKILL, and the budget of restarts. `on_change` hears of each change of state, and of each exit.
+SIGKILL, and the budget of restarts. `on_change` is called at each change of state and each exit.
 
 A program that runs on demand goes back to STOPPED after its back-off, and waits to be asked for.
 A permanent one is spawned again at once, and stays RESTARTING or RETIRED until it is READY, so
@@ -46,24 +46,27 @@ class State(StrEnum):
 
 
 @dataclass(frozen=True)
-class Terms:
+class Lifecycle:
     kind: str
-    """What the log calls it."""
+    """What the log calls the program, such as "scorer"."""
     start_s: float
     stop_s: float
     permanent: bool
+
+
+Terms = Lifecycle
 
 
 class Managed:
     def __init__(
         self,
         program: Program,
-        terms: Terms,
+        lifecycle: Lifecycle,
         clock: Clock,
         on_change: Callable[[], None],
         runner: Runner = Process,
     ) -> None:
-        self.program, self.terms = program, terms
+        self.program, self.terms = program, lifecycle
         self.state = State.STOPPED
         self.reason: str | None = None
         """Why it last failed."""
@@ -75,7 +78,7 @@ class Managed:
         self.spawn_error: OSError | None = None
         self._clock, self._on_change, self._runner = clock, on_change, runner
         self._alarm = Alarm(clock)
-        self._chatter = TokenBucket(burst=100, per_second=2)
+        self._log_limit = TokenBucket(burst=100, per_second=2)
         self._gone = asyncio.Event()
         self._verdict: str | None = None
         self._booted = self._blameless = False
@@ -131,7 +134,7 @@ class Managed:
         self._booted = self._blameless = False
         self._spawned_at = self._clock.now()
         try:
-            self.process = self._runner(self.program, self._chatter, self._exited)
+            self.process = self._runner(self.program, self._log_limit, self._exited)
         except OSError as error:
             self.spawn_error, cause = error, f"it could not be spawned: {error.strerror}"
             self._blameless = not self.terms.permanent  # the machine's fault, so try on demand

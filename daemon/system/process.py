@@ -1,4 +1,4 @@
-"""One run of a program: its pipes, its last words and its end."""
+"""One run of a program: its pipes, its last output and its exit."""
 
 import asyncio
 import os
@@ -21,18 +21,18 @@ LONGEST_LOG_LINE = 4096
 LONGEST_LAST_WORDS = 300
 LAST_WORDS_S = 0.05
 
-Hearer = Callable[[list[bytes]], Sequence[bytes]]
-"""Takes lines of standard output, and returns those that meant nothing to it."""
+OutputHandler = Callable[[list[bytes]], Sequence[bytes]]
+"""Takes lines of standard output, and returns those that should be logged."""
 
 
 @dataclass(frozen=True)
 class Program:
     name: str
-    """What its lines are called in the log."""
+    """The prefix of its lines in the log."""
     command: Sequence[str]
     env: Mapping[str, str] | None = None
-    hearer: Hearer | None = None
-    """With none, it has no standard input, and all that it prints is logged."""
+    on_output: OutputHandler | None = None
+    """Without one, the program has no standard input, and all that it prints is logged."""
     has_children: bool = False
     last_lines: int = 1
     """How many lines of output explain a failure."""
@@ -60,25 +60,25 @@ Runner = Callable[[Program, TokenBucket, Callable[[str], None]], Run]
 
 
 class Process:
-    """Raises OSError if it cannot be spawned. Otherwise `on_exit` hears once how it ended."""
+    """Raises OSError if it cannot be spawned. Otherwise `on_exit` is told how it ended."""
 
     def __init__(
-        self, program: Program, chatter: TokenBucket, on_exit: Callable[[str], None]
+        self, program: Program, log_limit: TokenBucket, on_exit: Callable[[str], None]
     ) -> None:
-        self._program, self._chatter, self._on_exit = program, chatter, on_exit
+        self._program, self._log_limit, self._on_exit = program, log_limit, on_exit
         self._kept = program.has_children or not has_death_signal()
         self._loop = asyncio.get_running_loop()
         self._last_words: deque[str] = deque(maxlen=program.last_lines)
         self._exited = self._finished = False
-        heard = program.hearer is not None
+        heard = program.on_output is not None
         self._popen = spawn(program.command, heard=heard, keep=self._kept, env=program.env)
         stdin, stdout, stderr = self._popen.stdin, self._popen.stdout, self._popen.stderr
         assert stdout and stderr
         self._input = Sink(stdin.fileno(), lambda: None) if stdin else None
         self._outputs: dict[int, Source] = {}
-        for pipe, hearer in ((stdout.fileno(), program.hearer), (stderr.fileno(), None)):
-            lines = Lines() if hearer else Lines(LONGEST_LOG_LINE)
-            self._outputs[pipe] = Source(pipe, partial(self._received, pipe, lines, hearer))
+        for pipe, on_output in ((stdout.fileno(), program.on_output), (stderr.fileno(), None)):
+            lines = Lines() if on_output else Lines(LONGEST_LOG_LINE)
+            self._outputs[pipe] = Source(pipe, partial(self._received, pipe, lines, on_output))
             self._outputs[pipe].read(True)
         threading.Thread(target=self._wait, daemon=True).start()
 
@@ -105,12 +105,14 @@ class Process:
             with suppress(ProcessLookupError, PermissionError):
                 (os.kill if self._kept else os.killpg)(self._popen.pid, number)
 
-    def _received(self, pipe: int, splitter: Lines, hearer: Hearer | None, data: bytes) -> None:
+    def _received(
+        self, pipe: int, splitter: Lines, on_output: OutputHandler | None, data: bytes
+    ) -> None:
         lines = [line for line in (splitter.feed(data) if data else splitter.close()) if line]
-        for line in map(self._program.redact, hearer(lines) if hearer else lines):
+        for line in map(self._program.redact, on_output(lines) if on_output else lines):
             if text := line[:LONGEST_LOG_LINE].decode(errors="replace").strip():
                 self._last_words.append(text[:LONGEST_LAST_WORDS])
-                if self._chatter.spend():
+                if self._log_limit.spend():
                     log.info("%s: %s", self._program.name, text)
         if not data:
             self._outputs.pop(pipe).close()

@@ -2,7 +2,6 @@
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from functools import partial
 from typing import Any
 
 from aiohttp import web
@@ -10,7 +9,7 @@ from aiohttp import web
 from ....router.wire import Json, checked, decode, invalid
 from ...core.admission import Permit
 from ...core.batch import ask_batch
-from ...core.callbacks import aside, awaited
+from ...core.offload import offload
 from ...core.service import Service
 from ...proxy.replies import ROUTE_HEADER, json_response, route_line
 from ...proxy.uploads import Uploads
@@ -35,7 +34,7 @@ class Decisions:
 
     async def predict(self, request: web.Request) -> web.Response:
         async with self._admitted(request) as (message, permit):
-            envelope = checked(await awaited(partial(ask_batch, self._service, message, permit)))
+            envelope = checked(await ask_batch(self._service, message, permit))
         self._metrics.observe(envelope["elapsed_ms"] / 1000)
         del envelope["device"]
         return json_response(envelope)
@@ -72,7 +71,7 @@ class Decisions:
     async def _admitted(self, request: web.Request) -> AsyncIterator[tuple[Any, Permit]]:
         with self._service.admission.admit() as permit:
             data = await self._uploads.read(request, permit)
-            yield await aside(permit.size, decode, data), permit
+            yield await offload(permit.size, decode, data), permit
 
     async def _ask(self, message: Json, permit: Permit) -> Json:
         reply = checked(await self._service.ask(message, permit))

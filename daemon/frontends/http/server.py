@@ -2,9 +2,9 @@
 
 import asyncio
 import os
-from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import asynccontextmanager, closing
-from dataclasses import dataclass
+import resource
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, closing, suppress
 from functools import partial
 
 from aiohttp import web
@@ -13,8 +13,10 @@ from aiohttp.typedefs import Handler
 from ....router.apis.endpoints import ENDPOINTS
 from ....router.policy.gate import Decision
 from ....router.wire import RequestError
+from ...core.config import ServerConfig
 from ...core.service import Service
 from ...errors import SetupError
+from ...models.names import Model
 from ...proxy.account import Traffic
 from ...proxy.affinity import Affinity
 from ...proxy.authenticate import Guard
@@ -22,6 +24,8 @@ from ...proxy.pipeline import Proxy
 from ...proxy.replies import HttpError, route_line
 from ...proxy.uploads import Uploads
 from ...system.logs import LogFile, log
+from ...targets.client import credentials
+from ...targets.failures import Down
 from ...targets.pool import Pool
 from .catalogue import Catalogue
 from .decisions import Decisions
@@ -34,28 +38,38 @@ DRAIN_S = 0.3
 Listening = Listener | asyncio.Server
 
 
-@dataclass(frozen=True)
-class Options:
-    host: str
-    port: int
-    api_key: str | None
-    upload_timeout_s: float
-    allow_origins: Sequence[str] = ()
-    request_log: LogFile | None = None
+def create_service(config: ServerConfig, model: Model | None = None) -> Service:
+    """The service behind a server. Raises SetupError for what would fail later requests."""
+    service = Service(config.settings, model, max_pending=config.max_pending)
+    try:
+        for name, target in service.policy.targets.items():
+            credentials(name, target, "")
+    except Down as error:
+        raise SetupError(f"{error}. Set that variable.") from None
+    with suppress(ValueError, OSError):  # each stream takes two descriptors
+        most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    return service
 
 
 class Server:
     """Made on the event loop, once the service has started."""
 
     def __init__(
-        self, service: Service, options: Options, affinity: Callable[[Pool], Affinity] | None = None
+        self,
+        service: Service,
+        config: ServerConfig,
+        affinity: Callable[[Pool], Affinity] | None = None,
     ) -> None:
-        self._service, self._options = service, options
-        self._guard = Guard(options.api_key, options.allow_origins)
+        self._service, self._config = service, config
+        self._guard = Guard(config.api_key, config.allow_origins)
         self._pool = service.outlook = Pool(service.policy, service.clock)
         self._affinity = affinity(self._pool) if affinity else Affinity()
         self._metrics = Metrics(service, self._pool)
-        self._traffic = Traffic(options.request_log)
+        path = config.log_requests
+        request_log = LogFile(path, "--log-requests") if path else None
+        service.log_files += [request_log] if request_log else []
+        self._traffic = Traffic(request_log)
         self._traffic.listeners.append(self._metrics.count)
         service.policies.listeners.append(self._pool.reconcile)
         service.decisions.listeners.append(_log_route)
@@ -66,13 +80,13 @@ class Server:
         """Until cancelled."""
         async with self.open() as listener:
             host, port = listener.sockets[0].getsockname()[:2]
-            shown = f"[{host}]" if ":" in host else self._options.host
+            shown = f"[{host}]" if ":" in host else self._config.host
             log.info("listening on http://%s:%d", shown, port)
             await asyncio.Future()
 
     @asynccontextmanager
     async def open(self, socket_path: str | None = None) -> AsyncIterator[Listening]:
-        """Listens on the options' host and port, or else on a Unix socket."""
+        """Listens on the configured host and port, or else on a Unix socket."""
         runner = web.AppRunner(
             self.application(),
             access_log=None,
@@ -92,7 +106,7 @@ class Server:
 
     def application(self) -> web.Application:
         service, pool, metrics = self._service, self._pool, self._metrics
-        uploads = Uploads(self._options.upload_timeout_s)
+        uploads = Uploads(self._config.upload_timeout_s)
         decisions, catalogue = Decisions(service, uploads, pool, metrics), Catalogue(service, pool)
         proxy = Proxy(service, uploads, pool, self._traffic, metrics, self._affinity)
         live = LivePage(service, pool, self._traffic)
@@ -125,7 +139,7 @@ class Server:
         return application
 
     async def _listen(self, runner: web.AppRunner, socket_path: str | None) -> Listening:
-        loop, options = asyncio.get_running_loop(), self._options
+        loop, config = asyncio.get_running_loop(), self._config
 
         def accept() -> asyncio.Protocol:
             assert runner.server
@@ -135,15 +149,15 @@ class Server:
                 del self._silent[connection]
                 connection.force_close()
 
-            self._silent[connection] = loop.call_later(options.upload_timeout_s, give_up)
+            self._silent[connection] = loop.call_later(config.upload_timeout_s, give_up)
             return connection
 
         if socket_path:
             return await loop.create_unix_server(accept, socket_path, backlog=4096)
         try:
-            return await Listener.bind(accept, options.host, options.port)
+            return await Listener.bind(accept, config.host, config.port)
         except OSError as error:
-            raise cannot_listen(options.host, options.port, error) from None
+            raise cannot_listen(config.host, config.port, error) from None
 
     @web.middleware
     async def _around(self, request: web.Request, handler: Handler) -> web.StreamResponse:
@@ -164,8 +178,8 @@ class Server:
             response = HttpError.of(error).response(request.path)
         if not response.prepared:
             response.headers["x-typesafe-request-id"] = f"req_{os.urandom(12).hex()}"
-        resource = request.match_info.route.resource
-        path = resource.canonical if resource else "other"
+        route = request.match_info.route.resource
+        path = route.canonical if route else "other"
         self._metrics.responses.labels(path, response.status).inc()
         return response
 

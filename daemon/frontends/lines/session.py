@@ -2,44 +2,48 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 from ....router.wire import BOM, Json, Lines, RequestError, decode, encode, too_long
-from ...core.admission import Permit
-from ...core.callbacks import LARGE_BYTES, Reply
-from ...core.service import Service
+from ...core.admission import Admission, Permit
+from ...core.offload import LARGE_BYTES, offload
+from ...core.service import ReplyOrWait
 from ...errors import SetupError
 from ...system.descriptors import Sink, Source
 
 MAX_UNREAD_BYTES = 16 << 20
 
-Handler = Callable[[Any, Permit, Reply], object]
-
 
 @dataclass(eq=False, slots=True)
-class Turn:
-    """A place in the order of replies. A line that proves to have an id gives its place up."""
-
+class PendingLine:
     permit: Permit
-    line: bytes | None = None
+    echo: Json | None = None
+    """The line's id, if it has one. Its reply may then overtake others."""
+    reply: bytes | None = None
 
 
 class Session:
     """Reads no more lines than admission has room for, so a bulk writer just waits."""
 
     def __init__(
-        self, service: Service, handle: Handler, source: int = 0, *, skip_blank: bool = True
+        self,
+        admission: Admission,
+        answer: Callable[[Any, Permit], ReplyOrWait],
+        source: int = 0,
+        *,
+        skip_blank: bool = True,
     ) -> None:
-        self._admission, self._handle, self._skip_blank = service.admission, handle, skip_blank
+        self._admission, self._answer, self._skip_blank = admission, answer, skip_blank
         self._source, self._sink = Source(source, self._received), Sink(1, self._advance)
         self._splitter = Lines()
-        self._lines: deque[bytes | None] = deque()
-        self._turns: deque[Turn] = deque()
-        self._unanswered = 0
-        self._at_end = self._advancing = False
+        self._unread: deque[bytes | None] = deque()
+        self._in_order: deque[PendingLine] = deque()
+        self._tasks: set[asyncio.Task[Any]] = set()
+        self._output = bytearray()
+        """Replies to lines that arrived together, which leave in one write."""
+        self._at_end = False
         self._finished = asyncio.Event()
 
     def send(self, message: Json) -> None:
@@ -61,67 +65,80 @@ class Session:
         self._sink.close()
 
     def _received(self, data: bytes) -> None:
-        self._lines += self._splitter.feed(data) if data else self._splitter.close()
+        self._unread += self._splitter.feed(data) if data else self._splitter.close()
         self._at_end = not data
         self._advance()
 
     def _advance(self) -> None:
-        if self._advancing:
-            return
-        self._advancing = True
-        while self._lines and self._has_room():
-            self._take(self._lines.popleft())
-        self._advancing = False
-        self._source.read(not self._lines and not self._at_end)
-        owed = self._lines or self._unanswered or self._sink.backlog
-        if self._sink.error or (self._at_end and not owed):
+        """Starts on the lines that there is room for, and writes the replies that are due."""
+        while self._unread and self._has_room():
+            self._start(self._unread.popleft())
+        if self._output:
+            output, self._output = self._output, bytearray()
+            self._sink.write(output)
+            if self._unread:  # the write may have made room
+                return self._advance()
+        self._source.read(not self._unread and not self._at_end)
+        busy = self._unread or self._tasks or self._sink.backlog
+        if self._sink.error or (self._at_end and not busy):
             self._finished.set()
 
     def _has_room(self) -> bool:
-        return self._admission.has_room() and len(self._sink.backlog) < MAX_UNREAD_BYTES
+        unwritten = len(self._sink.backlog) + len(self._output)
+        return self._admission.has_room() and unwritten < MAX_UNREAD_BYTES
 
-    def _take(self, line: bytes | None) -> None:
+    def _start(self, line: bytes | None) -> None:
         if self._skip_blank and _is_blank(line):
             return
-        self._unanswered += 1
-        permit = self._admission.admit(len(line or b""), patient=True)
-        self._turns.append(turn := Turn(permit))
-        if permit.size < LARGE_BYTES:
-            return self._ask(turn, _parse(line))
-        parsed = asyncio.get_running_loop().run_in_executor(None, _parse, line)
-        parsed.add_done_callback(lambda _: self._ask(turn, parsed.result()))
-
-    def _ask(self, turn: Turn, message: Any) -> None:
-        permit = turn.permit
-        if isinstance(message, RequestError):
-            self._reply_in_turn(turn, message.reply())
-        elif isinstance(message, dict) and "id" in message:
-            if self._turns[-1] is turn:
-                self._turns.pop()
-            else:
-                self._turns.remove(turn)
-                self._flush()
-            self._handle(message, permit, partial(self._reply_at_once, permit, message["id"]))
+        pending = PendingLine(self._admission.admit(len(line or b""), can_wait=True))
+        self._in_order.append(pending)
+        if pending.permit.size >= LARGE_BYTES:
+            reply: ReplyOrWait = self._ask_large(pending, line)
         else:
-            self._handle(message, permit, partial(self._reply_in_turn, turn))
+            reply = self._ask(pending, _parse(line))
+        if isinstance(reply, dict):
+            self._finish(pending, reply)
+        else:
+            self._tasks.add(asyncio.create_task(self._finish_later(pending, reply)))
 
-    def _reply_at_once(self, permit: Permit, echo: Any, answer: Json) -> None:
-        self._write(permit, encode({"id": echo} | answer))
+    def _ask(self, pending: PendingLine, message: Any) -> ReplyOrWait:
+        if isinstance(message, RequestError):
+            return message.reply()
+        if isinstance(message, dict) and "id" in message:
+            pending.echo = {"id": message["id"]}
+            if self._in_order[-1] is pending:
+                self._in_order.pop()
+            else:
+                self._in_order.remove(pending)
+                self._release_in_order()
+        return self._answer(message, pending.permit)
+
+    async def _ask_large(self, pending: PendingLine, line: bytes | None) -> Json:
+        try:
+            message = await offload(pending.permit.size, _parse, line)
+        except RequestError as error:
+            return error.reply()
+        reply = self._ask(pending, message)
+        self._advance()  # if the line has an id, the replies behind it are now due
+        return reply if isinstance(reply, dict) else await reply
+
+    async def _finish_later(self, pending: PendingLine, reply: Awaitable[Json]) -> None:
+        self._finish(pending, await reply)
+        self._tasks.discard(asyncio.current_task())
         self._advance()
 
-    def _reply_in_turn(self, turn: Turn, answer: Json) -> None:
-        turn.line = encode(answer)
-        self._flush()
+    def _finish(self, pending: PendingLine, reply: Json) -> None:
+        if pending.echo:
+            self._output += encode(pending.echo | reply)
+            pending.permit.release()
+        else:
+            pending.reply = encode(reply)
+            self._release_in_order()
 
-    def _flush(self) -> None:
-        while self._turns and (line := self._turns[0].line):
-            self._write(self._turns.popleft().permit, line)
-        self._advance()
-
-    def _write(self, permit: Permit, line: bytes) -> None:
-        self._sink.write(line)
-        self._unanswered -= 1
-        permit.release()
+    def _release_in_order(self) -> None:
+        while self._in_order and (reply := self._in_order[0].reply):
+            self._output += reply
+            self._in_order.popleft().permit.release()
 
 
 def _is_blank(line: bytes | None) -> bool:

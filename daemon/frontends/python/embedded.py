@@ -12,7 +12,7 @@ from concurrent.futures import Future
 import uvloop
 
 from ....router.wire import Json, checked, decode
-from ...core.callbacks import aside, on_thread
+from ...core.offload import offload, on_thread
 from ...core.service import Service
 from ...settings import Settings
 
@@ -60,7 +60,7 @@ class Embedded:
             if self._closing.is_set():
                 raise RuntimeError("this router is closed")
             if self._service is None:
-                service = await on_thread(Service, self._settings)
+                service = await on_thread(lambda: Service(self._settings))
                 await on_thread(service.prepare)
                 await service.start()
                 self._service = service
@@ -72,4 +72,4 @@ class Embedded:
 
 async def ask_line(service: Service, line: bytes) -> Json:
     with service.admission.admit(len(line)) as permit:
-        return checked(await service.ask(await aside(len(line), decode, line), permit))
+        return checked(await service.ask(await offload(len(line), decode, line), permit))

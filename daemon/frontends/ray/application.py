@@ -1,58 +1,62 @@
 """The Serve application, for `serve run`, a RayService and `turnout serve --ray`."""
 
-import argparse
 from collections.abc import Mapping
 from typing import Any
 
 from ray import serve
 
+from ....router.policy.syntax import suggest
 from ....router.wire import Json
-from ...cli.options import Parser, settings_from
-from ...cli.serve import configure_server
+from ...core.config import ServerConfig
+from ...errors import SetupError
 from ...models.names import resolve
-from ...settings import Settings
+from ...settings import Settings, options_of, read_options
 from .policies import user_config
 from .replica import Turnout
 from .resources import portable, resources
 
-MOST_REQUESTS = 4096
+MAX_REQUESTS = 4096
 """In one replica, and waiting in one proxy. Ray's default of 5 would be five open streams."""
 QUIET = {"log_level": "WARNING", "enable_access_log": False}
 
 
 def ray_app(options: Mapping[str, Any]) -> serve.Application:
     """`options` are those of `turnout serve`, such as `{"model": "laya", "replicas": 4}`."""
-    parser = Parser("turnout serve", "")
-    configure_server(parser)
-    parser.set_defaults(host=None, port=None)  # they are the cluster's to choose
-    args = parser.parse([word for pair in options.items() for word in _words(parser, *pair)])
-    settings = portable(settings_from(args))
-    return bind(args, settings, user_config(settings.route_policy, resolve(settings.model)))
+    settings = portable(Settings.load(**_by_field(Settings, options)))
+    # The address is the cluster's to choose, whatever TURNOUT_HOST and TURNOUT_PORT say.
+    given = _by_field(ServerConfig, options) | {"host": "127.0.0.1", "port": 0}
+    config = ServerConfig(settings, **read_options(ServerConfig, given))
+    return bind(config, user_config(settings.route_policy, resolve(settings.model)))
 
 
-def bind(
-    args: argparse.Namespace, settings: Settings, config: Json, version: str | None = None
-) -> serve.Application:
+def bind(config: ServerConfig, policy: Json, version: str | None = None) -> serve.Application:
     """Under one `version`, running it again reconfigures the replicas instead of replacing them."""
     deployment = serve.deployment(
         Turnout,
-        user_config=config,
-        ray_actor_options=resources(settings),
-        max_ongoing_requests=MOST_REQUESTS,
-        max_queued_requests=MOST_REQUESTS,
+        user_config=policy,
+        ray_actor_options=resources(config.settings),
+        max_ongoing_requests=MAX_REQUESTS,
+        max_queued_requests=MAX_REQUESTS,
         max_constructor_retry_count=3,
         logging_config=QUIET,
-        **({"num_replicas": args.replicas} if args.replicas else {}),
+        **({"num_replicas": config.replicas} if config.replicas else {}),
     )
-    return deployment.options(version=version, _internal=True).bind(args, settings)
+    return deployment.options(version=version, _internal=True).bind(config)
 
 
-def _words(parser: Parser, name: str, value: Any) -> list[str]:
-    """`serve run` gives every value as text, and YAML gives lists and booleans too."""
-    flag = f"--{name.replace('_', '-')}"
-    if parser.is_switch(flag) and (word := str(value).lower()) in ("true", "false", "1", "0"):
-        return [flag] * (word in ("true", "1"))
-    values = value if isinstance(value, list | tuple) else [value]
-    if name in ("scorers", "devices") and values is value:
-        values = [",".join(values)]
-    return [f"{flag}={each}" for each in values if each is not None]
+def _by_field(cls: type, options: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of the options that belong to `cls`. They are named as flags are, less the dashes."""
+    fields = {
+        flag[2:].replace("-", "_"): (owner, name)
+        for owner in (Settings, ServerConfig)
+        for name, each in options_of(owner).items()
+        for flag in each.flags
+        if name not in ("host", "port", "ray")
+    }
+    found = {}
+    for given, value in options.items():
+        if (key := given.replace("-", "_")) not in fields:
+            raise SetupError(f"unknown option {given}; {suggest(key, fields)}")
+        if fields[key][0] is cls:
+            found[fields[key][1]] = value
+    return found

@@ -9,11 +9,10 @@ from contextlib import contextmanager
 from importlib.util import find_spec
 from urllib.parse import urlsplit
 
+from ...core.config import OWN_RAY
 from ...errors import SetupError
 from ...system.logs import log
 
-OWN = "local"
-"""The address that tells Ray to start afresh."""
 CONNECT_S = 10
 PRIVATE = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -25,7 +24,7 @@ PRIVATE = {
 @contextmanager
 def connected(address: str, *, relay_logs: bool) -> Iterator[None]:
     """Ray reads its variables as it is imported, so import what needs it inside this."""
-    if address == OWN:
+    if address == OWN_RAY:
         os.environ.update(PRIVATE)
     elif address != "auto":
         _knock(address)
@@ -54,7 +53,7 @@ def check_room(address: str, replicas: int, each: Mapping[str, int]) -> None:
             lack = (
                 f"--replicas {replicas} needs {wanted} of Ray's {resource}s, and it has {there:g}"
             )
-            if address == OWN:
+            if address == OWN_RAY:
                 raise SetupError(f"{lack}. Lower --replicas or --threads, or change --scorers.")
             log.warning("%s; waiting for more nodes", lack)
 

@@ -1,22 +1,22 @@
 """`turnout serve --ray`: deploys the application, passes on each new policy, and removes it."""
 
-import argparse
 import logging
-import os
 import queue
 import signal
 import socket
 import uuid
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 
 from ....router.wire import Json
+from ...core.config import OWN_RAY, ServerConfig
 from ...errors import SetupError
 from ...models.names import Model
 from ...settings import Settings
 from ...system.logs import log
 from ..http.server import cannot_listen
-from .connection import OWN, check_room, connected, plain_errors
+from .connection import check_room, connected, plain_errors
 from .policies import user_config
 from .resources import portable, resources
 
@@ -25,47 +25,48 @@ SPREAD = {"runtime_env": {"env_vars": {"RAY_SERVE_PROXY_PREFER_LOCAL_NODE_ROUTIN
 """Or a proxy would keep to its own node's replicas, however busy."""
 
 
-def serve_on_ray(args: argparse.Namespace, settings: Settings, model: Model) -> None:
-    """Until SIGTERM or SIGINT."""
+def serve_on_ray(address: str, config: ServerConfig, model: Model) -> None:
+    """Serves until SIGTERM or SIGINT."""
     hangups: queue.SimpleQueue[int] = queue.SimpleQueue()
     signal.signal(signal.SIGHUP, lambda number, _: hangups.put(number))
-    settings = portable(settings)
-    args.log_requests = args.log_requests and os.path.abspath(args.log_requests)
-    config, each = user_config(settings.route_policy, model), resources(settings)
-    port = _free_port(args.host, args.port) if args.ray == OWN or not args.port else args.port
+    config = replace(config, settings=portable(config.settings)).with_absolute_paths()
+    settings, host, port = config.settings, config.host, config.port
+    policy, each = user_config(settings.route_policy, model), resources(settings)
+    if address == OWN_RAY or not port:
+        port = _free_port(host, port)
 
-    with suppress(KeyboardInterrupt), connected(args.ray, relay_logs=True):
+    with suppress(KeyboardInterrupt), connected(address, relay_logs=True):
         from ray import serve
         from ray.serve.context import _get_global_client
 
         from .application import QUIET, bind
 
-        def deploy(config: Json, version: str = uuid.uuid4().hex) -> None:
+        def deploy(policy: Json, version: str = uuid.uuid4().hex) -> None:
             with plain_errors():
                 try:
-                    serve.run(bind(args, settings, config, version), name=APPLICATION)
+                    serve.run(bind(config, policy, version), name=APPLICATION)
                 except RuntimeError as error:  # it says only that replicas failed, and not why
                     deployed = serve.status().applications.get(APPLICATION)
                     causes = [x.message for x in deployed.deployments.values()] if deployed else []
                     raise RuntimeError("\n".join([str(error), *causes])) from None
 
         logging.getLogger("ray.serve").setLevel(logging.WARNING)
-        check_room(args.ray, args.replicas or 1, each)
+        check_room(address, config.replicas or 1, each)
         with plain_errors():
             serve.start(
                 "EveryNode",
-                {"host": args.host, "port": port},
+                {"host": host, "port": port},
                 logging_config=QUIET,
-                controller_options=None if args.ray == OWN else SPREAD,
+                controller_options=None if address == OWN_RAY else SPREAD,
             )
         try:
-            deploy(config)
+            deploy(policy)
             # A Serve that was already running has kept its own address.
             log.info("listening on %s", _get_global_client().root_url)
             while hangups.get():
                 _reload(settings, model, deploy)
         finally:
-            if args.ray != OWN:
+            if address != OWN_RAY:
                 serve.delete(APPLICATION)
 
 

@@ -13,7 +13,6 @@ import uvloop
 
 from ....router.wire import Lines, RequestError, decode, encode, too_long
 from ...core.batch import ask_batch
-from ...core.callbacks import awaited
 from ...core.service import Service
 from ...models.names import resolve
 from ...settings import Settings
@@ -73,8 +72,8 @@ class Labeller:
         except RequestError as error:
             return encode(error.reply())
         echo = {"id": message["id"]} if isinstance(message, dict) and "id" in message else {}
-        with service.admission.admit(len(line), patient=True) as permit:
-            reply = await awaited(partial(ask_batch, service, message, permit, op=self._op))
+        with service.admission.admit(len(line), can_wait=True) as permit:
+            reply = await ask_batch(service, message, permit, self._op)
         return encode(echo | reply)
 
 

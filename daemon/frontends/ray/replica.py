@@ -1,6 +1,5 @@
 """One replica: a whole `turnout serve`, with its scorers, behind Ray's proxy."""
 
-import argparse
 import asyncio
 import logging
 from collections.abc import Mapping, Sequence
@@ -19,15 +18,13 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from ....router.wire import Json
-from ...cli.daemon import describe
-from ...cli.serve import assemble, is_loopback
+from ...core.config import ServerConfig, is_loopback
 from ...core.service import Service
 from ...errors import SetupError
 from ...models.names import resolve
 from ...proxy.replies import HttpError
-from ...settings import Settings
 from ...system.logs import StandardError, log
-from ..http.server import Server
+from ..http.server import Server, create_service
 from ..python.client import as_line, decide_message, route_message
 from ..python.embedded import ask_line
 from .affinity import SharedAffinity
@@ -43,16 +40,17 @@ EXPOSED = (
 class Turnout:
     """`route` and `decide` are for a handle, and are those of `turnout.Router`."""
 
-    def __init__(self, args: argparse.Namespace, settings: Settings) -> None:
+    def __init__(self, config: ServerConfig) -> None:
         log.addHandler(StandardError())
         log.setLevel(logging.INFO)
         log.propagate = False
         _keep_to_loopback()
-        self._args, self._stack = args, AsyncExitStack()
+        self._stack = AsyncExitStack()
         self._folder = Path(self._stack.enter_context(TemporaryDirectory(prefix="turnout-")))
         self._policy = self._folder / "user_config.policy"
-        self._settings = replace(settings, route_policy=str(self._policy))
-        self._model = resolve(settings.model, getattr(args, "variant", None))
+        settings = replace(config.settings, route_policy=str(self._policy))
+        self._config = replace(config, settings=settings)
+        self._model = resolve(settings.model, config.variant)
         self._started = False
 
     async def reconfigure(self, config: object) -> None:
@@ -70,20 +68,22 @@ class Turnout:
             await self._start()
 
     async def _start(self) -> None:
-        service, options = assemble(self._args, self._settings, self._model)
+        service = create_service(self._config, self._model)
         await asyncio.to_thread(service.prepare)
         await service.start()
         self._stack.push_async_callback(service.close)
         application = serve.get_replica_context().app_name
         affinity = partial(SharedAffinity, internal_kv_get_gcs_client(), application)
         socket_path = str(self._folder / "http")
-        await self._stack.enter_async_context(Server(service, options, affinity).open(socket_path))
+        await self._stack.enter_async_context(
+            Server(service, self._config, affinity).open(socket_path)
+        )
         self._bridge = Bridge(socket_path)
         self._stack.push_async_callback(self._bridge.close)
         self._service: Service = service
-        self._guarded = bool(options.api_key or self._args.no_auth)
+        self._guarded = bool(self._config.api_key or self._config.no_auth)
         self._started = True
-        log.info("%s", describe(service))
+        log.info("%s", service.summary())
 
     async def check_health(self) -> None:
         """Ray replaces a replica that fails this three times running."""

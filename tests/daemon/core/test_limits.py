@@ -13,7 +13,7 @@ from clocks import ManualClock, until
 from harness import Daemon, eventually, fake, gone
 
 from turnout import RequestError, SetupError
-from turnout.daemon.core.admission import MOST_BYTES, MOST_JOBS
+from turnout.daemon.core.admission import MAX_BYTES, MAX_JOBS
 from turnout.daemon.core.service import Service
 from turnout.daemon.scoring.child import TICK_S
 from turnout.daemon.scoring.supervisor import STUCK_ROUTE_S
@@ -37,10 +37,18 @@ async def running(*scorers, **options):
         await service.close()
 
 
-def submit(service, message, patient=False):
-    replies = []
-    service.handle(message, service.admission.admit(patient=patient), replies.append)
-    return replies
+def submit(service, message, can_wait=False):
+    return asyncio.create_task(service.ask(message, service.admission.admit(can_wait=can_wait)))
+
+
+async def settle():
+    """Lets every task that can run do so."""
+    for _ in range(5):
+        await asyncio.sleep(0)
+
+
+def done(tasks):
+    return sum(task.done() for task in tasks)
 
 
 def scorer(service):
@@ -49,7 +57,7 @@ def scorer(service):
 
 async def pass_while_alive(service, seconds):
     """The scorer's signs of life arrive between ticks, as they would in real time."""
-    (child,) = service.supervisor._desks
+    (child,) = service.supervisor._scorers
     for _ in range(round(seconds / TICK_S)):
         await until(lambda: not child._silence or child.state != "ready")
         service.clock.advance(TICK_S)
@@ -108,21 +116,34 @@ async def test_a_device_that_cannot_boot_is_tried_again_later(tmp_path):
 
 async def test_the_queue_and_the_bytes_held_are_bounded():
     async with running("fake hang") as service:
-        waiting = [submit(service, {"state": str(n)}) for n in range(MOST_JOBS)]
-        assert not any(waiting)
-        assert "queue is full" in submit(service, {"state": "one more"})[0]["reason"]
-        assert submit(service, {"state": "x"} | TYPED)[0]["code"] == "unavailable"
+        waiting = [submit(service, {"state": str(n)}) for n in range(MAX_JOBS)]
+        assert "queue is full" in (await submit(service, {"state": "one more"}))["reason"]
+        assert not done(waiting)
+        assert (await submit(service, {"state": "x"} | TYPED))["code"] == "unavailable"
         with pytest.raises(RequestError, match="too many large"):
-            service.admission.admit(MOST_BYTES)
+            service.admission.admit(MAX_BYTES)
 
 
 async def test_when_nothing_is_answered_lines_are_no_longer_held_back():
     async with running("fake hang", deadline_ms=1000) as service:
-        waiting = [submit(service, {"state": str(n)}, patient=True) for n in range(100)]
-        service.clock.advance(1)
-        assert sum(map(len, waiting)) == 8
-        service.clock.advance(1)
-        assert all(replies[0]["source"] == "fallback" for replies in waiting)
+        waiting = [submit(service, {"state": str(n)}, can_wait=True) for n in range(100)]
+        for expected in (0, 8, 100):
+            await settle()
+            assert done(waiting) == expected
+            service.clock.advance(1)
+        assert all(task.result()["source"] == "fallback" for task in waiting)
+
+
+async def test_a_request_that_is_cancelled_gives_back_its_slot():
+    async with running("fake hang") as service:
+        waiting = [submit(service, {"state": str(n)}, can_wait=True) for n in range(20)]
+        await settle()
+        waiting[0].cancel()
+        await asyncio.sleep(0)  # the ninth has now been granted a slot, but has not yet run
+        for task in waiting:
+            task.cancel()
+        await settle()
+        assert (service.admission.queue_depth, service.admission.bytes_held) == (0, 0)
 
 
 async def test_a_stall_that_ends_costs_only_the_lines_that_it_outlasted():
@@ -131,14 +152,16 @@ async def test_a_stall_that_ends_costs_only_the_lines_that_it_outlasted():
         texts = [f"{n} {'word ' * 150}" for n in range(28)]  # two to a batch
         sources = []
 
-        def answered(reply):
-            sources.append(reply["source"])
-            if reply["source"] == "model":
+        def answered(task):
+            sources.append(task.result()["source"])
+            if sources[-1] == "model":
                 asyncio.get_running_loop().call_soon(service.clock.advance, 0.02)
 
         for text in texts:
-            service.handle({"state": text}, service.admission.admit(patient=True), answered)
+            submit(service, {"state": text}, can_wait=True).add_done_callback(answered)
+        await settle()
         service.clock.advance(0.1)
+        await settle()
         os.kill(pid, signal.SIGCONT)
         await until(lambda: len(sources) == len(texts))
         assert sources == ["fallback"] * 8 + ["model"] * 20
@@ -147,9 +170,9 @@ async def test_a_stall_that_ends_costs_only_the_lines_that_it_outlasted():
 async def test_routes_do_not_queue_behind_typed_questions():
     async with running("fake delay=0.01") as service:
         typed = [submit(service, {"state": "x" * 4000} | TYPED) for _ in range(50)]
-        await until(lambda: typed[0])
+        await typed[0]
         await service.ask({"state": "code"})
-        assert sum(map(len, typed)) < 25
+        assert done(typed) < 25
 
 
 async def test_expired_work_that_a_scorer_cannot_drop_costs_a_restart_and_not_the_routes():
@@ -157,10 +180,12 @@ async def test_expired_work_that_a_scorer_cannot_drop_costs_a_restart_and_not_th
         typed = submit(service, {"state": "!hold", "deadline_ms": 100} | TYPED)
         await asyncio.sleep(0)
         await pass_while_alive(service, 2)
-        assert typed[0]["code"] == "deadline" and scorer(service).state == "ready"
+        assert (await typed)["code"] == "deadline" and scorer(service).state == "ready"
         route = submit(service, {"state": "code"})
+        await settle()
         await pass_while_alive(service, TICK_S)
-        assert (await until(lambda: route, service.clock))[0]["source"] == "model"
+        await until(route.done, service.clock)
+        assert route.result()["source"] == "model"
 
 
 def test_a_real_scorer_answers_routes_during_typed_work_and_drops_it_when_it_expires(
