@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from .daemon.errors import SetupError
     from .daemon.frontends.python.client import AsyncRouter, Router
-    from .daemon.frontends.python.types import DecideReply, RouteReply, StatusReply
     from .router.wire import RequestError
+    from .router.wire.replies import DecideReply, RouteReply, StatusReply
 
 __version__ = "0.3.0"
 __all__ = [
@@ -23,7 +23,7 @@ __all__ = [
 _HOMES = {
     "AsyncRouter": ".daemon.frontends.python.client",
     "Router": ".daemon.frontends.python.client",
-    **dict.fromkeys(("DecideReply", "RouteReply", "StatusReply"), ".daemon.frontends.python.types"),
+    **dict.fromkeys(("DecideReply", "RouteReply", "StatusReply"), ".router.wire.replies"),
     "ray_app": ".daemon.frontends.ray.application",  # not in __all__: it needs the `ray` extra
     "RequestError": ".router.wire",
     "SetupError": ".daemon.errors",

@@ -44,7 +44,7 @@ def serve_routes(service: Service) -> int:
     def open_session() -> Session:
         log.info("%s", service.summary())
         session = Session(service.admission, service.answer)
-        session.send(service.greeting().as_dict())
+        session.send({**service.greeting()})
         return session
 
     return serve_lines(service, open_session)

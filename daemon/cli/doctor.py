@@ -176,12 +176,14 @@ async def _try_scorers(service: Service) -> None:
     await service.start()
     try:
         for scorer in service.supervisor.status():
-            detail = scorer.reason or ", ".join(filter(None, (scorer.kernels, scorer.precision)))
+            detail = scorer.get("reason") or ", ".join(
+                filter(None, (scorer["kernels"], scorer["precision"]))
+            )
             with suppress(psutil.Error):
-                if scorer.pid:
-                    resident = psutil.Process(scorer.pid).memory_info().rss
+                if scorer["pid"]:
+                    resident = psutil.Process(scorer["pid"]).memory_info().rss
                     detail += f", {resident / 1e6:,.0f} MB resident"
-            _show("scorer", f"{scorer.device}: {scorer.state} ({detail})")
+            _show("scorer", f"{scorer['device']}: {scorer['state']} ({detail})")
         _show("ready in", f"{service.load_ms:.0f} ms")
     finally:
         await service.close()

@@ -14,9 +14,11 @@ MAX_BATCH = 1024
 def backend_of(service: Service, device: str | None = None) -> tuple[str, str]:
     """The kernels and the name of a scorer, by default the best that is ready."""
     scorers = sorted(
-        service.supervisor.status(), key=lambda s: (s.device != device, s.state != "ready")
+        service.supervisor.status(), key=lambda s: (s["device"] != device, s["state"] != "ready")
     )
-    return (scorers[0].kernels or "external", scorers[0].device) if scorers else ("none", "none")
+    return (
+        (scorers[0]["kernels"] or "external", scorers[0]["device"]) if scorers else ("none", "none")
+    )
 
 
 async def ask_batch(service: Service, message: Any, permit: Permit, op: str | None = None) -> Json:

@@ -11,7 +11,7 @@ from ...router.policy.gate import Decision, excerpt
 from ...router.reading import Reading, read
 from ...router.request import Control, Decide, Route, read_request
 from ...router.wire import PROTOCOL, Json, RequestError
-from ...router.wire.replies import Explanation, Greeting, Status
+from ...router.wire.replies import Explanation, Greeting, StatusReply
 from ..models.names import Model, resolve
 from ..scoring.jobs import PendingJob
 from ..scoring.specs import ScorerSpec, scorer_names, scorer_specs
@@ -92,22 +92,30 @@ class Service:
     def summary(self) -> str:
         """A line for the log that says what was loaded, and where it runs."""
         scorers = ", ".join(
-            " ".join(filter(None, (scorer.device, scorer.kernels, scorer.precision)))
+            " ".join(filter(None, (scorer["device"], scorer["kernels"], scorer["precision"])))
             for scorer in self.supervisor.status()
-            if scorer.state == "ready"
+            if scorer["state"] == "ready"
         )
         model = self.model
         return f"loaded {model.name} from {model.folder} on {scorers} in {self.load_ms:.0f} ms"
 
-    def greeting(self) -> Greeting:
-        scorers = self.supervisor.status()
-        ready = any(scorer.state == "ready" for scorer in scorers)
-        state = "ready" if ready else "degraded"
-        return Greeting(state, ready, PROTOCOL, self.model.name, self.load_ms, scorers)
+    @property
+    def ready(self) -> bool:
+        return any(scorer["state"] == "ready" for scorer in self.supervisor.status())
 
-    def status(self) -> Status:
-        return Status(
-            **msgspec.structs.asdict(self.greeting()),
+    def greeting(self) -> Greeting:
+        return Greeting(
+            status="ready" if self.ready else "degraded",
+            ready=self.ready,
+            protocol=PROTOCOL,
+            model=self.model.name,
+            load_ms=self.load_ms,
+            scorers=self.supervisor.status(),
+        )
+
+    def status(self) -> StatusReply:
+        return StatusReply(
+            **self.greeting(),
             counts=dict(self.counts),
             queue_depth=self.admission.queue_depth,
             cached=len(self.classifier.cache),
@@ -166,7 +174,7 @@ class Service:
             return self._route(request, decision) if decision else self._classify(request, permit)
         if isinstance(request, Decide):
             return self._decide(request, permit)
-        return self.status().as_dict() if request.op == "status" else self.reload()
+        return {**self.status()} if request.op == "status" else self.reload()
 
     async def _classify(self, request: ReadRoute, permit: Permit) -> Json:
         policy, reading, route = request.policy, request.reading, request.route

@@ -74,7 +74,7 @@ class ScorerProcess:
 
     def status(self) -> ScorerStatus:
         managed = self.managed
-        return ScorerStatus(
+        status = ScorerStatus(
             device=self.spec.device,
             pid=managed.process.pid if managed.process else None,
             state=self.state.value,
@@ -82,8 +82,10 @@ class ScorerProcess:
             precision=self.greeting.precision,
             restarts=max(0, managed.runs - 1),
             answered=self.answered,
-            reason=None if self.state is State.READY else managed.reason,
         )
+        if managed.reason and self.state is not State.READY:
+            status["reason"] = managed.reason
+        return status
 
     def send(self, lines: bytes) -> None:
         if self.managed.process:

@@ -1,4 +1,6 @@
-"""What Turnout answers. These leave as JSON objects or dictionaries."""
+"""What Turnout answers, as JSON objects on the wire and as dictionaries in Python."""
+
+from typing import Any, Literal, NotRequired, TypedDict
 
 import msgspec
 
@@ -35,7 +37,40 @@ class Routed(Answer, kw_only=True):
     decision_ms: float | None = None
 
 
-class ScorerStatus(Answer):
+RouteReply = TypedDict(
+    "RouteReply",
+    {
+        "class": str,
+        "confidence": float,
+        "probabilities": NotRequired[dict[str, float]],
+        "scores": NotRequired[dict[str, float]],
+        "difficulty": NotRequired[float],
+        "likeness": NotRequired[float],
+        "like_no_class": NotRequired[Literal[True]],
+        "device": str,
+        "source": Literal["rule", "gate", "model", "cache", "fallback"],
+        "scorer": NotRequired[str],
+        "reason": NotRequired[str],
+        "decision_ms": float,
+        "explain": NotRequired[dict[str, Any]],
+    },
+)
+
+
+class DecideReply(TypedDict):
+    model: str
+    answers: dict[str, dict[str, Any]]
+    usage: dict[str, int]
+    scorer: str
+    decision_ms: float
+    note: NotRequired[str]
+
+
+class ReloadReply(TypedDict):
+    status: Literal["reloaded"]
+
+
+class ScorerStatus(TypedDict):
     device: str
     pid: int | None
     state: str
@@ -43,11 +78,11 @@ class ScorerStatus(Answer):
     precision: str | None
     restarts: int
     answered: int
-    reason: str | None = None
+    reason: NotRequired[str]
 
 
-class Greeting(Answer):
-    status: str
+class Greeting(TypedDict):
+    status: Literal["ready", "degraded"]
     ready: bool
     protocol: int
     model: str
@@ -55,7 +90,7 @@ class Greeting(Answer):
     scorers: list[ScorerStatus]
 
 
-class Status(Greeting):
+class StatusReply(Greeting):
     counts: dict[str, int]
     queue_depth: int
     cached: int

@@ -57,7 +57,7 @@ class Decisions:
 
         With every target down it is degraded but still 200, since only traffic can find one back.
         """
-        ready, targets = self._service.greeting().ready, self._pool.status()
+        ready, targets = self._service.ready, self._pool.status()
         stranded = targets and all(replica.reason for t in targets for replica in t.replicas)
         state = "ok" if ready and not stranded else "degraded"
         body = {"status": state, "ready": ready, "model": self._service.model.name}
@@ -65,7 +65,7 @@ class Decisions:
 
     async def status(self, _: web.Request) -> web.Response:
         targets = [target.as_dict() for target in self._pool.status()]
-        return json_response(self._service.status().as_dict() | {"targets": targets})
+        return json_response({**self._service.status(), "targets": targets})
 
     @asynccontextmanager
     async def _admitted(self, request: web.Request) -> AsyncIterator[tuple[Any, Permit]]:

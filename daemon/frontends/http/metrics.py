@@ -66,23 +66,25 @@ class Metrics(Collector):
 
     def collect(self) -> Iterator[Metric]:
         status, targets = self._service.status(), self._pool.status()
-        scorers = [((str(i), scorer.device), scorer) for i, scorer in enumerate(status.scorers)]
+        scorers = [
+            ((str(i), scorer["device"]), scorer) for i, scorer in enumerate(status["scorers"])
+        ]
         yield _family(
             "decisions_total",
             "Routes by source; `decided` counts typed requests.",
             ["source"],
-            (([source], status.counts.get(source, 0)) for source in SOURCES),
+            (([source], status["counts"].get(source, 0)) for source in SOURCES),
         )
         yield _family(
-            "queue_depth", "Requests waiting for a scorer.", [], [([], status.queue_depth)]
+            "queue_depth", "Requests waiting for a scorer.", [], [([], status["queue_depth"])]
         )
-        yield _family("unlogged_total", "Log lines that were lost.", [], [([], status.unlogged)])
+        yield _family("unlogged_total", "Log lines that were lost.", [], [([], status["unlogged"])])
         by = ["scorer", "device"]
         yield _family(
-            "scorer_restarts_total", "Restarts.", by, ((k, s.restarts) for k, s in scorers)
+            "scorer_restarts_total", "Restarts.", by, ((k, s["restarts"]) for k, s in scorers)
         )
         yield _family(
-            "scorer_ready", "1 if ready.", by, ((k, s.state == "ready") for k, s in scorers)
+            "scorer_ready", "1 if ready.", by, ((k, s["state"] == "ready") for k, s in scorers)
         )
         yield _family(
             "target_state",

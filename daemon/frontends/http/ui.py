@@ -49,7 +49,7 @@ class LivePage:
                 "version": __version__,
                 "since": self._since,
                 "model": service.model.name,
-                "ready": service.greeting().ready,
+                "ready": service.ready,
                 "default_cost": self._default_cost,
                 "targets": [
                     self._described(name, policy.targets.get(name, Target())) | states.get(name, {})

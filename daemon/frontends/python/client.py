@@ -11,9 +11,10 @@ from functools import partial
 from typing import Any, Self, TypeVar, Unpack
 
 from ....router.wire import Json, invalid
+from ....router.wire.replies import DecideReply, ReloadReply, RouteReply, StatusReply
 from ...settings import Settings
 from .embedded import Embedded
-from .types import DecideReply, Options, PathLike, ReloadReply, RouteReply, StatusReply
+from .options import PathLike, RouterOptions
 
 T = TypeVar("T")
 
@@ -26,14 +27,14 @@ class _Client:
     closes when it is dropped.
     """
 
-    def __init__(self, model: PathLike | None = None, **options: Unpack[Options]) -> None:
+    def __init__(self, model: PathLike | None = None, **options: Unpack[RouterOptions]) -> None:
         self._settings = Settings.load(model=model, **options)
         self._closed = False
         self._running: dict[int, tuple[Embedded, weakref.finalize[[], _Client]]] = {}
         self._locks: dict[int, threading.Lock] = {}  # a fork may copy one while it is held
 
     def _submit(self, call: Callable[[Embedded], Future[T]]) -> Future[T]:
-        """Under the lock, so that whatever is submitted comes before the close."""
+        """Submits under the lock, so that nothing is submitted after the close."""
         pid = os.getpid()
         with self._locks.setdefault(pid, threading.Lock()):
             if self._closed:
@@ -59,14 +60,8 @@ class _Client:
     def _ask(self, message: Mapping[str, Any]) -> Future[Any]:
         return self._submit(partial(Embedded.ask, line=as_line(message)))
 
-    def _route(
-        self,
-        request: str | Mapping[str, Any],
-        devices: Sequence[str] | None,
-        deadline_ms: float | None,
-        explain: bool,
-    ) -> Future[RouteReply]:
-        return self._ask(route_message(request, devices, deadline_ms, explain))
+    def _route(self, message: Json) -> Future[RouteReply]:
+        return self._ask(message)
 
     def _decide(
         self, state: Any, questions: Mapping[str, Any] | str, deadline_ms: float | None
@@ -109,9 +104,10 @@ class Router(_Client):
         devices: Sequence[str] | None = None,
         deadline_ms: float | None = None,
         explain: bool = False,
+        api: str | None = None,
     ) -> RouteReply:
-        """The class and target for a text or an LLM request body."""
-        return _result(self._route(request, devices, deadline_ms, explain))
+        """The class and target for a text, or for a request body of the LLM API named `api`."""
+        return _result(self._route(route_message(request, devices, deadline_ms, explain, api)))
 
     def decide(
         self, state: Any, questions: Mapping[str, Any] | str, *, deadline_ms: float | None = None
@@ -150,8 +146,11 @@ class AsyncRouter(_Client):
         devices: Sequence[str] | None = None,
         deadline_ms: float | None = None,
         explain: bool = False,
+        api: str | None = None,
     ) -> RouteReply:
-        return await asyncio.wrap_future(self._route(request, devices, deadline_ms, explain))
+        return await asyncio.wrap_future(
+            self._route(route_message(request, devices, deadline_ms, explain, api))
+        )
 
     async def decide(
         self, state: Any, questions: Mapping[str, Any] | str, *, deadline_ms: float | None = None
@@ -170,9 +169,15 @@ def route_message(
     devices: Sequence[str] | None,
     deadline_ms: float | None,
     explain: bool,
+    api: str | None,
 ) -> Json:
     subject = {"state" if isinstance(request, str) else "request": request}
-    return subject | {"devices": devices, "deadline_ms": deadline_ms, "explain": explain}
+    return subject | {
+        "devices": devices,
+        "deadline_ms": deadline_ms,
+        "explain": explain,
+        "api": api,
+    }
 
 
 def decide_message(
@@ -183,7 +188,7 @@ def decide_message(
 
 
 def as_line(message: Mapping[str, Any]) -> bytes:
-    """Through JSON, so that a request means here what it means on the wire."""
+    """Encodes a message, so that it means the same here as on the wire."""
     try:
         return json.dumps(message, allow_nan=False, default=_plain).encode()
     except (TypeError, ValueError, RecursionError) as error:

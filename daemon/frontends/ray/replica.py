@@ -87,7 +87,7 @@ class Turnout:
 
     async def check_health(self) -> None:
         """Ray replaces a replica that fails this three times running."""
-        if not self._service.greeting().ready:
+        if not self._service.ready:
             raise SetupError("no scorer is ready")
 
     async def __del__(self) -> None:
@@ -107,8 +107,9 @@ class Turnout:
         devices: Sequence[str] | None = None,
         deadline_ms: float | None = None,
         explain: bool = False,
+        api: str | None = None,
     ) -> Json:
-        message = route_message(request, devices, deadline_ms, explain)
+        message = route_message(request, devices, deadline_ms, explain, api)
         return await ask_line(self._service, as_line(message))
 
     async def decide(

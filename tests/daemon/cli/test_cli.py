@@ -15,7 +15,7 @@ import pytest
 from harness import chat, eventually, fake, gone, refused, turnout
 
 from turnout import AsyncRouter, RequestError, Router, RouteReply, SetupError, StatusReply
-from turnout.daemon.frontends.python.types import Options
+from turnout.daemon.frontends.python.options import RouterOptions
 from turnout.daemon.settings import Settings
 from turnout.daemon.system.hardware import usable_cores
 
@@ -233,7 +233,7 @@ with Router(**{FAKE!r}) as router:
 
 
 def test_the_typed_keywords_and_replies_are_the_real_ones():
-    assert {"model", *Options.__annotations__} == {option.name for option in fields(Settings)}
+    assert {"model", *RouterOptions.__annotations__} == {option.name for option in fields(Settings)}
     with Router(**FAKE) as router:
         for shape, reply in ((RouteReply, router.route("x")), (StatusReply, router.status())):
             assert shape.__required_keys__ <= reply.keys() <= shape.__annotations__.keys()

@@ -52,7 +52,7 @@ def done(tasks):
 
 
 def scorer(service):
-    return service.status().scorers[0]
+    return service.status()["scorers"][0]
 
 
 async def pass_while_alive(service, seconds):
@@ -67,28 +67,28 @@ async def test_three_bad_answers_in_a_row_restart_a_scorer_and_two_do_not():
     async with running() as service:
         for text in ("1 !nan", "2 !sum", "code", "3 !classes", "4 !nan"):
             await service.ask({"state": text})
-        assert scorer(service).state == "ready"
+        assert scorer(service)["state"] == "ready"
         await service.ask({"state": "5 !nan"})
-        await until(lambda: scorer(service).restarts == 1, service.clock)
+        await until(lambda: scorer(service)["restarts"] == 1, service.clock)
 
 
 async def test_a_scorer_that_is_alive_but_keeps_a_route_is_killed():
     async with running(deadline_ms=1e6) as service:
-        pid = scorer(service).pid
+        pid = scorer(service)["pid"]
         submit(service, {"state": "!hold"})
         await asyncio.sleep(0)
         await pass_while_alive(service, STUCK_ROUTE_S)
-        assert scorer(service).state == "ready"
+        assert scorer(service)["state"] == "ready"
         await pass_while_alive(service, TICK_S)
         await until(lambda: gone(pid))
 
 
 async def test_a_stopped_scorer_is_replaced_even_when_idle():
     async with running() as service:
-        os.kill(pid := scorer(service).pid, signal.SIGSTOP)
+        os.kill(pid := scorer(service)["pid"], signal.SIGSTOP)
         service.clock.advance(4)
-        await until(lambda: scorer(service).restarts == 1, service.clock)
-        assert gone(pid) and "no sign of life" in scorer(service).reason
+        await until(lambda: scorer(service)["restarts"] == 1, service.clock)
+        assert gone(pid) and "no sign of life" in scorer(service)["reason"]
         assert (await service.ask({"state": "code"}))["source"] == "model"
 
 
@@ -103,14 +103,14 @@ async def test_a_scorer_that_never_gets_ready_is_given_up():
 
 async def test_a_device_that_cannot_boot_is_tried_again_later(tmp_path):
     async with running(f"card needs={tmp_path}/card", "spare") as service:
-        assert (scorer(service).state, scorer(service).reason) == (
+        assert (scorer(service)["state"], scorer(service)["reason"]) == (
             "retired",
             "the card is unplugged",
         )
         assert (await service.ask({"state": "code 1"}))["scorer"] == "spare"
         (tmp_path / "card").touch()
         service.clock.advance(10)
-        await until(lambda: scorer(service).state == "ready")
+        await until(lambda: scorer(service)["state"] == "ready")
         assert (await service.ask({"state": "code 2"}))["scorer"] == "card"
 
 
@@ -148,7 +148,7 @@ async def test_a_request_that_is_cancelled_gives_back_its_slot():
 
 async def test_a_stall_that_ends_costs_only_the_lines_that_it_outlasted():
     async with running(deadline_ms=100) as service:
-        os.kill(pid := scorer(service).pid, signal.SIGSTOP)
+        os.kill(pid := scorer(service)["pid"], signal.SIGSTOP)
         texts = [f"{n} {'word ' * 150}" for n in range(28)]  # two to a batch
         sources = []
 
@@ -180,7 +180,7 @@ async def test_expired_work_that_a_scorer_cannot_drop_costs_a_restart_and_not_th
         typed = submit(service, {"state": "!hold", "deadline_ms": 100} | TYPED)
         await asyncio.sleep(0)
         await pass_while_alive(service, 2)
-        assert (await typed)["code"] == "deadline" and scorer(service).state == "ready"
+        assert (await typed)["code"] == "deadline" and scorer(service)["state"] == "ready"
         route = submit(service, {"state": "code"})
         await settle()
         await pass_while_alive(service, TICK_S)
