@@ -15,7 +15,7 @@ def boot(assignment: Assignment) -> tuple[Worker | None, Report]:
         return None, Report(
             ready=False, error=f"{error}. Fetch or copy the model again, or use another."
         )
-    except DeviceError as error:
+    except (DeviceError, ImportError) as error:
         return None, Report(ready=False, error=str(error), declined=isinstance(error, Withdrawn))
     except Exception as error:  # an add-on's or a driver's: the reason matters, not the stack
         return None, Report(ready=False, error=f"{type(error).__name__}: {error}")

@@ -1,14 +1,20 @@
-"""Reads a GGUF file's metadata and tensors, and refuses a damaged one by file and tensor."""
+"""Reads a GGUF file's metadata and tensors. An error names the file and the tensor."""
 
 from pathlib import Path
 from typing import TypeVar
 
-import gguf
 import msgspec
 import numpy as np
 
 from ..kernels.weights import Stored
 from .checkpoint import CheckpointError
+
+try:
+    import gguf
+except ImportError:
+    raise ImportError(
+        'a GGUF model needs the "gguf" extra: in the checkout, pip install ".[gguf]"'
+    ) from None
 
 T = TypeVar("T")
 
@@ -17,7 +23,7 @@ SUPPORTED = (Type.F32, Type.F16, Type.Q8_0)
 
 
 class Reader(gguf.GGUFReader):
-    """It slices the file twice for each token, which a plain array does faster than a memmap."""
+    """Holds the file as a plain array, which is faster than a memmap to slice for each token."""
 
     def __setattr__(self, name: str, value: object) -> None:
         super().__setattr__(name, np.asarray(value) if isinstance(value, np.memmap) else value)
@@ -32,7 +38,7 @@ class GgufFile:
             raise self.error(f"it is damaged or cut short: {error}") from None
         self._tensors = {tensor.name: tensor for tensor in self._reader.tensors}
         self.shapes = {name: _shape(tensor) for name, tensor in self._tensors.items()}
-        """Rows first, without the axes of size 1 that pad every shape to four."""
+        """Each tensor's shape, rows first, without the axes of size 1 that pad it to four."""
 
     def field(self, key: str, kind: type[T]) -> T:
         if (field := self._reader.get_field(key)) is None:

@@ -101,3 +101,11 @@ def test_other_files_are_refused_with_their_cause(tiny, tmp_path):
             GgufFile(path)
     path.write_text("version https://git-lfs.github.com/spec/v1\n")
     assert "is not a GGUF file" in refused("daemon", path, env={"HF_HUB_CACHE": str(tmp_path)})
+
+
+def test_without_the_extra_a_gguf_file_is_refused_and_other_models_load(tiny, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("import sys; sys.modules['gguf'] = None")
+    env, path = {"PYTHONPATH": str(tmp_path)}, compiled(tiny / "laya", tmp_path / "x.gguf")
+    assert 'needs the "gguf" extra' in refused("daemon", path, env=env)
+    with Daemon(tiny / "laya", env=env) as daemon:
+        assert "team" in daemon.ask(ASK)["answers"]
