@@ -1,19 +1,17 @@
-"""The default classifier's accuracy and time, beside an older Turnout and two small peers.
+"""The default classifier's accuracy and time on first prompts, beside two small peers.
 
-    python scripts/bench/routes.py real.jsonl public.jsonl --release ../turnout-0.1
+    python scripts/bench/routes.py real.jsonl public.jsonl [--only accuracy|times]
 
-Rows are {"text", "class"}; those of the first file also say whether the class is "clear". The
-older checkout needs its own .venv. The peers need onnxruntime, model2vec[distill] and scikit-learn.
+Rows are {"text", "class"}; those of the first file also say whether the class is "clear". The peers
+need onnxruntime, model2vec[distill] and scikit-learn.
 """
 
 import argparse
 import itertools
 import json
-import os
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack
 from pathlib import Path
 
 import small_peers
@@ -27,7 +25,6 @@ from turnout.daemon.tools.measuring.stopwatch import Parent
 from turnout.router.wire import Json
 
 GATE_CHARS = 1024
-OLD = "Turnout 0.1"
 OWN_SETS = [small_peers.ROOT / f"tests/data/{n}.jsonl" for n in ("hard", "multilingual", "plain")]
 
 
@@ -87,10 +84,10 @@ def in_process(peer: small_peers.Peer, requests: Iterator[Json]) -> Contestant:
 
 
 def real_prompts(
-    texts: list[str], daemons: Mapping[str, Parent], peers: Mapping[str, small_peers.Peer]
+    texts: list[str], daemon: Parent, peers: Mapping[str, small_peers.Peer]
 ) -> dict[str, dict[str, float]]:
     """Every contestant gets every text, a whole round at a turn."""
-    contestants = {name: through(d, uncached(texts), "model", 0) for name, d in daemons.items()}
+    contestants = {"Turnout": through(daemon, uncached(texts), "model", 0)}
     contestants |= {name: in_process(peer, uncached(texts)) for name, peer in peers.items()}
     times: dict[str, list[float]] = {name: [] for name in contestants}
     for _, (name, contestant) in itertools.product(range(7), contestants.items()):
@@ -108,37 +105,35 @@ def later_turn(text: str) -> Json:
 
 
 def times(
-    real: list[str], daemons: Mapping[str, Parent], peers: Mapping[str, small_peers.Peer]
+    real: list[str], daemon: Parent, peers: Mapping[str, small_peers.Peer]
 ) -> Iterator[dict[str, Cell]]:
     def row(work: str, found: Mapping[str, Mapping[str, float]]) -> dict[str, Cell]:
         median = {name: figures["p50_ms"] for name, figures in found.items()}
-        ours = median.pop("Turnout")
-        tail, gain = found["Turnout"]["p99_ms"], f"{median[OLD] / ours:.2f}x"
-        return {"Work": work, "Turnout": ours, "Its p99": tail, "Against 0.1": gain} | median
+        ours = {"Turnout": median.pop("Turnout"), "Its p99": found["Turnout"]["p99_ms"]}
+        return {"Work": work} | ours | median
 
     def raced(requests: Iterator[Json], source: str, pause_s: float = 0) -> dict[str, Contestant]:
-        return {name: through(d, requests, source, pause_s) for name, d in daemons.items()}
+        return {"Turnout": through(daemon, requests, source, pause_s)}
 
-    def burst(daemon: Parent) -> Contestant:
-        return lambda: daemon.pipelined(list(itertools.islice(fresh, 400)))[1] / 400
+    def burst() -> float:
+        return daemon.pipelined(list(itertools.islice(fresh, 400)))[1] / 400
 
     def settled(requests: list[Json], source: str) -> dict[str, Contestant]:
-        """On those that every daemon answers from that source once it has seen them."""
-        for daemon in daemons.values():
-            daemon.pipelined(requests)
-            requests = [ask for ask in requests if daemon.timed(ask)[0]["source"] == source]
-        return {n: through(d, itertools.cycle(requests), source, 0) for n, d in daemons.items()}
+        """Times the requests that are answered from `source` once the daemon has seen them."""
+        daemon.pipelined(requests)
+        kept = [ask for ask in requests if daemon.timed(ask)[0]["source"] == source]
+        return raced(itertools.cycle(kept), source)
 
     texts = [text for text in real if len(text) < GATE_CHARS - 8]
     fresh, again = one_liners(), {"state": "Is this cached?"}
     wording = ({"state": f"Write a Go function that adds {n}."} for n in itertools.count(10_000))
     gated = {"state": "A long text. " * 100}
     lines = {name: in_process(peer, fresh) for name, peer in peers.items()}
-    yield row("A real prompt under the gate", real_prompts(texts, daemons, peers))
+    yield row("A real prompt under the gate", real_prompts(texts, daemon, peers))
     yield row("One line, back to back", race(raced(fresh, "model") | lines, 9))
     yield row("One wording, back to back", race(raced(wording, "model"), 6))
     yield row("One line, 20 ms apart", race(raced(fresh, "model", 0.02), 20))
-    yield row("One line of 400 at once", race({n: burst(d) for n, d in daemons.items()}, 5))
+    yield row("One line of 400 at once", race({"Turnout": burst}, 5))
     yield row("Cached", race(settled([again], "cache"), 4))
     yield row(
         "Cached: a real prompt's next turn", race(settled([*map(later_turn, real)], "cache"), 4)
@@ -151,8 +146,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("real", type=Path)
     parser.add_argument("public", type=Path)
-    parser.add_argument("--release", type=Path, required=True)
-    parser.add_argument("--table", default="routes", help="the name of this host's table of times")
+    parser.add_argument("--only", choices=["accuracy", "times"], help="record just this table")
     options = parser.parse_args()
     real = read(options.real)
     sets = {
@@ -164,17 +158,17 @@ def main() -> None:
         "MiniLM": small_peers.with_head("minilm", small_peers.minilm(usable_cores())),
         "model2vec": small_peers.with_head("model2vec", small_peers.model2vec()),
     }
-    with ExitStack() as stack:
-        policy = Path(stack.enter_context(tempfile.TemporaryDirectory()), "policy.json")
-        policy.write_text('{"classes": {}, "long_requests": "read"}')
-        python = str(options.release / ".venv/bin/python")
-        old = stack.enter_context(Parent(env=os.environ | {"PYTHONPATH": ""}, python=python))
-        with Parent(["--route-policy", str(policy)]) as reading:
-            models = {"Turnout": by_daemon(reading), OLD: by_daemon(old)}
-            models |= {name: by_peer(peer) for name, peer in peers.items()}
-            record("accuracy", list(accuracy(sets, models)))
-        daemons = {"Turnout": stack.enter_context(Parent()), OLD: old}
-        record(options.table, list(times([row["text"] for row in real], daemons, peers)))
+    if options.only != "times":
+        with tempfile.TemporaryDirectory() as scratch:
+            policy = Path(scratch, "policy.json")
+            policy.write_text('{"classes": {}, "long_requests": "read"}')
+            with Parent(["--route-policy", str(policy)]) as daemon:
+                models = {"Turnout": by_daemon(daemon)}
+                models |= {name: by_peer(peer) for name, peer in peers.items()}
+                record("accuracy", list(accuracy(sets, models)))
+    if options.only != "accuracy":
+        with Parent() as daemon:
+            record("routes", list(times([row["text"] for row in real], daemon, peers)))
 
 
 if __name__ == "__main__":

@@ -3,7 +3,6 @@
 Each gets a logistic head fitted to the default classifier's own training rows, and kept in build/.
 """
 
-import json
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -12,6 +11,7 @@ from typing import Any
 import numpy as np
 from huggingface_hub import hf_hub_download
 from tokenizers import Tokenizer
+from training_rows import first_requests
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
@@ -59,8 +59,7 @@ def model2vec() -> Embedder:
 
 def with_head(name: str, embed: Embedder) -> Peer:
     if not (path := BUILT / f"{name}.npy").exists():
-        files = sorted((ROOT / "scripts/classifier/data").glob("*.jsonl"))
-        rows = [json.loads(line) for file in files for line in file.read_bytes().splitlines()]
+        rows = [row for row in first_requests() if row["class"] in CLASSES]
         BUILT.mkdir(parents=True, exist_ok=True)
         np.save(path, _fit([embed(row["text"]) for row in rows], [row["class"] for row in rows]))
     head = np.load(path)

@@ -1,7 +1,4 @@
-"""Times `turnout route TEXT` and a scorer's restart, and sums resident memory, beside a release.
-
-Usage: start.py RELEASE, where RELEASE is another checkout with a .venv of its own.
-"""
+"""Times `turnout route TEXT` and the restart of a scorer, and sums resident memory."""
 
 import argparse
 import json
@@ -19,20 +16,20 @@ from typing import Any, NamedTuple
 
 import psutil
 from results import record
+from training_rows import first_requests
 
-ROOT = Path(__file__).resolve().parents[2]
 TEXT = "Write a Go function that reverses a string."
+PROGRAM = Path(sys.executable).with_name("turnout")
 ROUTES, AT_ONCE = 2000, 50
 
 
 class Setup(NamedTuple):
-    program: Path
     flags: Sequence[str] = ()
     cache: str = "warm"
-    """Or "empty" at each start, or "off"."""
+    """The prepared-model cache: "warm", "empty" at each start, or "off"."""
 
     def environment(self, scratch: str) -> dict[str, str]:
-        """Both checkouts get bytecode, as any install has, and neither is written to."""
+        """Bytecode is cached, as in any install, but outside the checkout."""
         kept = {k: v for k, v in os.environ.items() if not k.startswith(("TURNOUT_", "PYTHON"))}
         cache = tempfile.mkdtemp(dir=scratch) if self.cache == "empty" else f"{scratch}/prepared"
         off = {"TURNOUT_CACHE_MB": "0"} if self.cache == "off" else {}
@@ -41,7 +38,7 @@ class Setup(NamedTuple):
 
 class Daemon(subprocess.Popen[bytes]):
     def __init__(self, setup: Setup, scratch: str) -> None:
-        command, pipe = [setup.program, "daemon", *setup.flags], subprocess.PIPE
+        command, pipe = [PROGRAM, "daemon", *setup.flags], subprocess.PIPE
         env = setup.environment(scratch)
         super().__init__(command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, env=env)
         self.stdout.readline()
@@ -66,10 +63,7 @@ class Daemon(subprocess.Popen[bytes]):
 
 
 def route_ms(setup: Setup, scratch: str) -> float:
-    command, env = (
-        [setup.program, "route", "--json", *setup.flags, TEXT],
-        setup.environment(scratch),
-    )
+    command, env = [PROGRAM, "route", "--json", *setup.flags, TEXT], setup.environment(scratch)
     began = time.perf_counter()
     reply = json.loads(subprocess.check_output(command, stderr=subprocess.DEVNULL, env=env))
     assert reply["source"] == "model", reply
@@ -77,54 +71,38 @@ def route_ms(setup: Setup, scratch: str) -> float:
 
 
 def traffic() -> list[dict[str, str]]:
-    """In many languages, so that much of the vocabulary is used."""
-    files = sorted((ROOT / "scripts/classifier/data").glob("*.jsonl"))
-    lines = [line for file in files for line in file.read_bytes().splitlines()]
-    return [{"state": json.loads(line)["text"]} for line in random.Random(0).sample(lines, ROUTES)]
+    """Requests in many languages, so that much of the vocabulary is used."""
+    return [{"state": row["text"]} for row in random.Random(0).sample(first_requests(), ROUTES)]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("release", type=Path)
     parser.add_argument("--rounds", type=int, default=7)
-    args = parser.parse_args()
-    ours = Path(sys.executable).with_name("turnout")
+    rounds = range(parser.parse_args().rounds + 1)  # the first is a warm-up
     setups = {
-        "The release": Setup(args.release / ".venv/bin/turnout"),
-        "Now": Setup(ours),
-        "Now, `--in-process`": Setup(ours, ["--in-process"]),
-        "Now, the first start": Setup(ours, cache="empty"),
-        "Now, with no cache": Setup(ours, cache="off"),
+        "Usual": Setup(),
+        "With `--in-process`": Setup(["--in-process"]),
+        "The first, with nothing prepared": Setup(cache="empty"),
+        "With `TURNOUT_CACHE_MB=0`": Setup(cache="off"),
     }
-    starts, restarts = ({name: [] for name in setups} for _ in range(2))
-    memory, requests = {}, traffic()
+    rows, requests = [], traffic()
     with tempfile.TemporaryDirectory() as scratch:
-        for _ in range(args.rounds + 1):
-            for name, setup in setups.items():
-                starts[name].append(route_ms(setup, scratch))
+        starts = [
+            {name: route_ms(setup, scratch) for name, setup in setups.items()} for _ in rounds
+        ]
+        with Daemon(setups["Usual"], scratch) as daemon:
+            restart = {"Usual": statistics.median([daemon.restart_ms() for _ in rounds][1:])}
         for name, setup in setups.items():
             with Daemon(setup, scratch) as daemon:
-                ready = daemon.resident_mb()
+                row = {
+                    "Start": name,
+                    "`route`, ms": statistics.median(times[name] for times in starts[1:]),
+                    "Restart, ms": restart.get(name),
+                    "MB when ready": daemon.resident_mb(),
+                }
                 for first in range(0, ROUTES, AT_ONCE):
                     daemon.ask(*requests[first : first + AT_ONCE])
-                memory[name] = ready, daemon.resident_mb()
-        with Daemon(setups["The release"], scratch) as old, Daemon(setups["Now"], scratch) as new:
-            for _ in range(args.rounds + 1):
-                restarts["The release"].append(old.restart_ms())
-                restarts["Now"].append(new.restart_ms())
-
-    def columns(title: str, times: dict[str, list[float]], name: str) -> dict[str, float | None]:
-        """The first round is a warm-up."""
-        base, own = (times[n] and statistics.median(times[n][1:]) for n in ("The release", name))
-        return {f"{title}, ms": own or None, f"{title}, times faster": base / own if own else None}
-
-    rows = [
-        {"": name}
-        | columns("`route`", starts, name)
-        | columns("Restart", restarts, name)
-        | {"MB when ready": memory[name][0], f"MB after {ROUTES:,} routes": memory[name][1]}
-        for name in setups
-    ]
+                rows.append(row | {f"MB after {ROUTES:,} routes": daemon.resident_mb()})
     record("start", rows)
 
 

@@ -1,12 +1,10 @@
 """The requests and model sizes that peers.py and near_floor.py share."""
 
 import json
-import os
 import sys
 from bisect import bisect_left
 from collections.abc import Iterator
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 sys.path.append(str(Path(__file__).parents[1] / "parity"))
 
@@ -27,15 +25,6 @@ WORDS = " ".join(r["text"] for r in LONG_ROWS if (r["class"], r["lang"]) == ("pr
 DEFAULT_WEIGHTS = 6 * 384 * (4 * 384 + 3 * 1536)
 LAYA_WEIGHTS = 28 * 1024 * (4 * 1024 + 3 * 2624) + 15 * 1024**2
 GLINER_WEIGHTS = (23 * 12 + 3) * 1024**2
-
-
-class Checkout:
-    """Another checkout, with its extension built, for this Python's children to import."""
-
-    def __init__(self, root: Path) -> None:
-        self._folder = TemporaryDirectory()
-        Path(self._folder.name, "turnout").symlink_to(root.resolve())
-        self.env = os.environ | {"PYTHONPATH": self._folder.name}
 
 
 def through(daemon: Parent, source: Iterator[Json], expected: str | None = None) -> Contestant:
