@@ -24,7 +24,7 @@ from turnout.kernels.ops import Tokens
 from turnout.kernels.reference import Reference
 from turnout.kernels.selfcheck import TOLERANCE, every_op, relative_error
 from turnout.router.wire import Assignment
-from turnout.scorers.worker import FAMILIES, load
+from turnout.scorers.worker import load
 
 needs_cupy = pytest.mark.skipif(not find_spec("cupy"), reason="CuPy has no wheel for this platform")
 BARRIERS = [
@@ -111,7 +111,7 @@ def test_whole_models_match_numpy(kernels, tiny, encoder, layout, precision):
         assignment = Assignment("cuda", layout.partition("-")[0], str(tiny / layout))
         ids = json.loads((DATA / "tiny" / layout / "golden.json").read_text())["cases"][0]["ids"][0]
         batch = [Tokens(ids[:75], (0, 9, 30, 74), kind=2), Tokens(ids[:5], (0, 3))]
-    _, graph = FAMILIES[assignment.family](assignment)
+    _, graph = load(assignment)
     device = emulator.Emulator(kernels, reverse=precision in ("fp16", "fp32-split"))
     program = compile_with_exits(Cuda(device, precision, common=()), graph)
     device.copied = 0

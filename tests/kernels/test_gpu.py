@@ -9,6 +9,8 @@ import numpy as np
 import pytest
 from cases import TEAM, TICKET, compare
 from harness import DATA, Daemon, eventually
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from turnout.daemon.system.hardware import gpu_count
 from turnout.kernels.cuda import open_cuda
@@ -19,16 +21,20 @@ from turnout.kernels.selfcheck import TOLERANCE, every_op, relative_error
 pytestmark = pytest.mark.skipif(not gpu_count() or not find_spec("cupy"), reason="needs a GPU")
 
 
-@pytest.mark.parametrize("precision", TOLERANCE)
-def test_ragged_batches_match_numpy(precision):
-    graph, rng = every_op(), np.random.default_rng(0)
-    program, reference = open_cuda(0, precision).compile(graph), Reference().compile(graph)
-    for longest in rng.choice([2, 20, 70, 300, 1500], 30):
-        lengths = rng.integers(1, longest, rng.integers(1, 12))
-        batch = [Tokens(rng.integers(0, 50, n).tolist(), (0, int(n) - 1)) for n in lengths]
-        found = program(batch)
-        for name, expected in reference(batch).items():
-            assert relative_error(found[name], expected) <= TOLERANCE[precision], (name, lengths)
+@pytest.fixture(scope="module", params=list(TOLERANCE))
+def programs(request):
+    graph, backend = every_op(), open_cuda(0, request.param)
+    return backend.compile(graph), Reference().compile(graph), TOLERANCE[request.param]
+
+
+@settings(max_examples=30)
+@given(st.lists(st.integers(1, 20) | st.integers(1, 1500), min_size=1, max_size=11))
+def test_ragged_batches_match_numpy(programs, lengths):
+    (program, reference, tolerance), rng = programs, np.random.default_rng(0)
+    batch = [Tokens(rng.integers(0, 50, n).tolist(), (0, n - 1)) for n in lengths]
+    found = program(batch)
+    for name, expected in reference(batch).items():
+        assert relative_error(found[name], expected) <= tolerance, name
 
 
 @pytest.mark.parametrize("precision", ["fp32", "fp32-split"])

@@ -5,14 +5,15 @@ import time
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from turnout.kernels import _native, ops, reference
 from turnout.kernels.cpu.native import Native
-from turnout.kernels.cuda.resident import to_bfloat
 from turnout.kernels.ops import Activation, Graph, Tokens
 from turnout.kernels.reference import Reference
 from turnout.kernels.selfcheck import BATCHES, every_op, relative_error
-from turnout.kernels.weights import Matrix, Norm, Relative
+from turnout.kernels.weights import Matrix, Norm, Relative, to_bfloat
 
 PATHS = _native.paths(False)
 PAIRED = ("avx2", "avx512bw")
@@ -37,28 +38,29 @@ def assert_agree(y, batch, path, precision="fp32", tolerance=1e-5):
 
 
 @pytest.mark.parametrize(("path", "precision"), FORMS)
-def test_linear_at_awkward_sizes(path, precision):
-    rng = np.random.default_rng(0)
-    for case, rows in enumerate([*range(1, 31), 97, 211] * 3):
-        inputs, width = rng.choice([3, 17, 64, 65, 300, 1030]), rng.choice([1, 15, 33, 96])
-        gated, store = bool(rng.integers(2)), STORE[case // 32]
-        outputs = width * (1 + gated)
-        matrix = Matrix.of(
-            store(normal(rng, outputs, inputs) / math.sqrt(inputs)), normal(rng, outputs)
-        )
-        # A norm's last bit could move a value to another int8 step; without one, both round alike.
-        normed = case % 2 and precision == "fp32"
-        y = ops.linear(
-            ops.embed(store(normal(rng, 50, inputs))),
-            matrix,
-            norm=Norm(normal(rng, inputs), normal(rng, inputs), 1e-5) if normed else None,
-            activation=Activation(case % 4),
-            gated=gated,
-            add=ops.embed(normal(rng, 50, width)) if case % 3 else None,
-        )
-        assert_agree(
-            y, sequences(rng, [rows]), path, precision, 1e-5 if precision == "fp32" else 2e-3
-        )
+@settings(max_examples=80)
+@given(
+    rows=st.sampled_from([*range(1, 31), 97, 211]),
+    inputs=st.sampled_from([3, 17, 64, 65, 300, 1030]),
+    width=st.sampled_from([1, 15, 33, 96]),
+    store=st.sampled_from(STORE),
+    activation=st.sampled_from(Activation),
+    fused=st.sets(st.sampled_from(["norm", "gate", "add"])),
+)
+def test_linear_at_awkward_sizes(path, precision, rows, inputs, width, store, activation, fused):
+    rng, outputs = np.random.default_rng(rows), width * (1 + ("gate" in fused))
+    weight = store(normal(rng, outputs, inputs) / math.sqrt(inputs))
+    # A norm's last bit could move a value to another int8 step; without one, both round alike.
+    normed = "norm" in fused and precision == "fp32"
+    y = ops.linear(
+        ops.embed(store(normal(rng, 50, inputs))),
+        Matrix.of(weight, normal(rng, outputs)),
+        norm=Norm(normal(rng, inputs), normal(rng, inputs), 1e-5) if normed else None,
+        activation=activation,
+        gated="gate" in fused,
+        add=ops.embed(normal(rng, 50, width)) if "add" in fused else None,
+    )
+    assert_agree(y, sequences(rng, [rows]), path, precision, 1e-5 if precision == "fp32" else 2e-3)
 
 
 @pytest.mark.parametrize("path", PATHS)

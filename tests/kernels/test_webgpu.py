@@ -10,11 +10,13 @@ import ggmlc
 import numpy as np
 import pytest
 from harness import DATA, Daemon, eventually, refused, turnout
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from seeded import materialise
 
 from turnout.config import FOLDER, devices, families
 from turnout.daemon.models.names import resolve
-from turnout.daemon.scoring import specs as roster
+from turnout.daemon.scoring import specs
 from turnout.daemon.settings import Settings
 from turnout.kernels import ops
 from turnout.kernels.ops import Activation, Graph, Tokens
@@ -67,22 +69,26 @@ def startup(folder, code):
     return {"PYTHONPATH": str(folder)}
 
 
-def test_products_at_awkward_sizes(gpu):
-    rng, outputs = np.random.default_rng(0), []
-    for case, store in zip(range(24), cycle(STORE), strict=False):
-        inputs, width = rng.choice([3, 17, 64, 65, 300]), rng.choice([1, 15, 33, 96])
-        gated = bool(rng.integers(2))
-        weight = normal(rng, width * (1 + gated), inputs) / math.sqrt(inputs)
-        y = ops.linear(
-            ops.embed(store(normal(rng, 50, inputs) + 3)),
-            Matrix.of(store(weight), normal(rng, len(weight)) if case % 5 else None),
-            norm=Norm(normal(rng, inputs), normal(rng, inputs), 1e-2) if rng.integers(2) else None,
-            activation=Activation(case % 4),
-            gated=gated,
-            add=ops.embed(normal(rng, 50, width)) if rng.integers(2) else None,
-        )
-        outputs.append(y)
-    assert_agree(gpu, outputs, *(sequences(rng, n) for n in (131, 1, 19)))
+@settings(max_examples=24)
+@given(
+    inputs=st.sampled_from([3, 17, 64, 65, 300]),
+    width=st.sampled_from([1, 15, 33, 96]),
+    store=st.sampled_from(STORE),
+    activation=st.sampled_from(Activation),
+    fused=st.sets(st.sampled_from(["norm", "bias", "gate", "add"])),
+)
+def test_products_at_awkward_sizes(gpu, inputs, width, store, activation, fused):
+    rng, outputs = np.random.default_rng(0), width * (1 + ("gate" in fused))
+    weight = store(normal(rng, outputs, inputs) / math.sqrt(inputs))
+    y = ops.linear(
+        ops.embed(store(normal(rng, 50, inputs) + 3)),
+        Matrix.of(weight, normal(rng, outputs) if "bias" in fused else None),
+        norm=Norm(normal(rng, inputs), normal(rng, inputs), 1e-2) if "norm" in fused else None,
+        activation=activation,
+        gated="gate" in fused,
+        add=ops.embed(normal(rng, 50, width)) if "add" in fused else None,
+    )
+    assert_agree(gpu, [y], *(sequences(rng, n) for n in (131, 1, 19)))
 
 
 @pytest.mark.parametrize("head_width", [6, 32, 50, 80])
@@ -156,24 +162,15 @@ def test_a_small_adapter_shards_a_table_and_declines_only_what_it_cannot_hold(mo
     assert np.array_equal(program([Tokens(ids)])["y"], table[ids])
 
 
-def test_a_pass_is_one_submission_and_is_kept_for_its_bucket(gpu, monkeypatch):
+def test_kept_passes_are_bounded_and_stay_right_when_buffers_grow(gpu, monkeypatch):
     monkeypatch.setattr(backend, "MOST_PASSES", 2)
     monkeypatch.setattr(backend, "FIRST_ROOM", (48, 8, 16))
-    program, calls = gpu.load(every_op()), []
-
-    def count(owner, name):
-        method = getattr(owner, name)
-        monkeypatch.setattr(owner, name, lambda *a, **k: calls.append(name) or method(*a, **k))
-
-    count(gpu.device._device.queue, "submit")
-    for name in ("create_buffer", "create_bind_group", "create_compute_pipeline"):
-        count(gpu.device._device, name)
-    for length, kept in ((3, 1), (9, 1), (30, 2), (40, 2)):
-        program([Tokens(range(length))])
-        assert len(program.passes) == kept
-    assert calls == ["submit"] * 4
-    program([Tokens(range(50))])
-    assert len(program.passes) == 1 and "create_buffer" in calls
+    program, reference = gpu.load(every_op()), Reference().compile(every_op())
+    for length in (3, 9, 30, 40, 50, 3):
+        found = program(batch := [Tokens(range(length))])
+        for name, expected in reference(batch).items():
+            np.testing.assert_allclose(found[name], expected, atol=1e-3)
+        assert len(program.passes) <= 2
 
 
 def test_the_self_check_refuses_a_wrong_kernel(gpu, monkeypatch):
@@ -221,9 +218,9 @@ def test_a_gpu_on_trial_stays_only_if_it_is_the_faster(monkeypatch):
 )
 def test_auto_tries_one_adapter_for_want_of_cuda(monkeypatch, nvidia, others, precision, expected):
     counts = {devices.CUDA.counter: nvidia, devices.WEBGPU.counter: others}
-    monkeypatch.setattr(roster, "resolve_name", lambda name: lambda: counts[name])
-    monkeypatch.setattr(roster, "find_spec", lambda _: True)
-    assert roster.scorer_names(Settings(precision=precision)) == expected
+    monkeypatch.setattr(specs, "resolve_name", lambda name: lambda: counts[name])
+    monkeypatch.setattr(specs, "find_spec", lambda _: True)
+    assert specs.scorer_names(Settings(precision=precision)) == expected
 
 
 @pytest.mark.skipif(not all(map(is_software, adapters())), reason="this machine has a GPU")

@@ -1,9 +1,10 @@
 """The mapped tokenizer against the `tokenizers` package, which is its reference."""
 
 import json
-import random
 
 import pytest
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
 from tokenizers.pre_tokenizers import ByteLevel
 
 from turnout.scorers.bpe import PIECES, mapped, open_tokenizer
@@ -22,21 +23,13 @@ def reference(path):
     return lambda text: tokenizer.encode(text, add_special_tokens=False).ids
 
 
-def random_text(rng):
-    if rng.random() < 0.6:
-        return "".join(rng.choices(rng.sample(TRICKY, 8), k=rng.randrange(12)))
-    start = rng.randrange(rng.choice([0x80, 0x3000, 0x20000, 0x10FF80]))
-    points = [p for p in range(start, start + 128) if not 0xD800 <= p < 0xE000]
-    return "".join(rng.choices([*map(chr, points), *TRICKY], k=rng.randrange(40)))
-
-
-def small_tokenizer(rng, **model):
-    """Random merges over a few letters, so that they overlap, tie and repeat."""
+def small_tokenizer(pairs=((0, 1), (4, 4)), **model):
+    """Each pair picks two of the tokens so far to merge, so that merges overlap, tie and repeat."""
     tokens = [letter for letter in sorted(ByteLevel.alphabet()) if letter != "c"]
     grown, merges = ["a", "b", "A", "Ġ"], []
-    for _ in range(60):
-        merges.append(pair := rng.choices(grown[:12], k=2))
-        grown.append("".join(pair))
+    for pair in pairs:
+        merges.append([grown[index % len(grown)] for index in pair])
+        grown.append("".join(merges[-1]))
     vocab = {token: i for i, token in enumerate(dict.fromkeys([*tokens, *grown, "abcab"]))}
     split = {"type": "Split", "pattern": {"Regex": PIECES}, "behavior": "Isolated", "invert": False}
     level = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True}
@@ -47,25 +40,40 @@ def small_tokenizer(rng, **model):
     }
 
 
-def test_the_encoders_ids_are_the_references_on_random_and_hostile_unicode(encoder):
-    path, rng = encoder / "tokenizer.json", random.Random(0)
-    ours, theirs = mapped(path), reference(path)
-    for text in [*(random_text(rng) for _ in range(10_000)), *(h * 2000 + "x" for h in HOSTILE)]:
-        assert ours(text) == theirs(text), ascii(text)
-    for unit in HOSTILE:  # a quadratic step would outlast the test's time limit
-        assert ours(unit * (500_000 // len(unit.encode())))
+@pytest.fixture(scope="module")
+def tokenizers(encoder):
+    return mapped(encoder / "tokenizer.json"), reference(encoder / "tokenizer.json")
 
 
-@pytest.mark.parametrize("ignore_merges", [False, True])
-def test_merges_are_taken_in_the_references_order(tmp_path, ignore_merges):
-    rng = random.Random(ignore_merges)
-    fields = small_tokenizer(rng, ignore_merges=ignore_merges)
-    if ignore_merges:  # as older releases wrote them
+@settings(max_examples=500)
+@given(st.lists(st.sampled_from(TRICKY) | st.text(max_size=4), min_size=5).map("".join))
+def test_the_encoders_ids_are_the_references_on_any_unicode(tokenizers, text):
+    ours, theirs = tokenizers
+    assert ours(text) == theirs(text)
+
+
+@pytest.mark.parametrize("unit", HOSTILE)
+def test_a_long_run_of_one_piece_is_tokenised_rightly_and_in_linear_time(tokenizers, unit):
+    ours, theirs = tokenizers
+    assert ours(unit * 2000 + "x") == theirs(unit * 2000 + "x")
+    assert ours(unit * (500_000 // len(unit.encode())))  # quadratic would outlast the time limit
+
+
+@settings(max_examples=30)
+@given(
+    pairs=st.lists(st.tuples(st.integers(0, 11), st.integers(0, 11)), min_size=20, max_size=60),
+    text=st.text("abAc ", min_size=60),
+    ignore_merges=st.booleans(),
+)
+@example(pairs=[(0, 1)], text="abcab", ignore_merges=True)
+@example(pairs=[(0, 1)], text="abcab", ignore_merges=False)
+def test_merges_are_taken_in_the_references_order(tmp_path, pairs, text, ignore_merges):
+    fields = small_tokenizer(pairs, ignore_merges=ignore_merges)
+    if ignore_merges:  # as older releases of `tokenizers` wrote them
         fields["model"]["merges"] = [" ".join(pair) for pair in fields["model"]["merges"]]
     (path := tmp_path / "tokenizer.json").write_text(json.dumps(fields))
-    ours, theirs = mapped(path), reference(path)
-    for text in ["abcab", *("".join(rng.choices("aaabbbAc ", k=n % 30)) for n in range(3000))]:
-        assert ours(text) == theirs(text), text
+    texts = [text[start:] for start in range(len(text))]
+    assert list(map(mapped(path), texts)) == list(map(reference(path), texts))
 
 
 @pytest.mark.parametrize(
@@ -80,7 +88,7 @@ def test_merges_are_taken_in_the_references_order(tmp_path, ignore_merges):
     ],
 )
 def test_any_other_tokenizer_is_left_to_the_reference(tmp_path, old, new):
-    fields = json.dumps(small_tokenizer(random.Random(0)))
+    fields = json.dumps(small_tokenizer())
     (path := tmp_path / "tokenizer.json").write_text(fields.replace(old, new))
     assert mapped(path) is None
     assert open_tokenizer(path)("Abc AB 12345") == reference(path)("Abc AB 12345")
@@ -89,6 +97,6 @@ def test_any_other_tokenizer_is_left_to_the_reference(tmp_path, old, new):
 def test_a_missing_or_damaged_tokenizer_is_named(tmp_path):
     with pytest.raises(CheckpointError, match=r"tokenizer\.json: No such file"):
         open_tokenizer(path := tmp_path / "tokenizer.json")
-    path.write_text(json.dumps(small_tokenizer(random.Random(0), merges=[["x", "y"]])))
+    path.write_text(json.dumps(small_tokenizer(merges=[["x", "y"]])))
     with pytest.raises(CheckpointError, match=r"not a tokenizer: .*`xy` out of vocabulary"):
         open_tokenizer(path)

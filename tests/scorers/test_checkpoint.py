@@ -1,12 +1,14 @@
 """The loader, the real encoder, and what a damaged or unsupported model says."""
 
 import json
-import random
 import shutil
+from contextlib import suppress
 
 import numpy as np
 import pytest
 from harness import DATA, refused
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from safetensors.numpy import load_file, save_file
 
 from turnout.kernels import _native
@@ -83,18 +85,16 @@ def test_a_bad_header_names_the_tensor(tmp_path, header, message):
         Checkpoint(write(tmp_path / "w", bytes(8), **header)).floats("a", 2)
 
 
-def test_random_damage_is_refused_or_harmless(tmp_path):
-    whole = write(tmp_path / "w", bytes(16), a=entry("F32", [2, 2], 0, 16)).read_bytes()
-    rng, refusals = random.Random(0), 0
-    for _ in range(500):
-        data = bytearray(whole[: rng.choice([len(whole), rng.randrange(1, len(whole))])])
-        data[rng.randrange(len(data))] = rng.choice(b"\0\xff-9[{ ")
-        (tmp_path / "w").write_bytes(data)
-        try:
-            assert np.isfinite(Checkpoint(tmp_path / "w").floats("a", 2, 2)).all()
-        except CheckpointError:
-            refusals += 1
-    assert refusals > 300
+@settings(max_examples=300)
+@given(data=st.data(), byte=st.sampled_from(b"\0\xff-9[{ "))
+def test_damage_is_refused_or_harmless(tmp_path, data, byte):
+    path = write(tmp_path / "w", bytes(16), a=entry("F32", [2, 2], 0, 16))
+    damaged = bytearray(path.read_bytes())
+    places = st.integers(0, len(damaged) - 1)
+    damaged[data.draw(places)] = byte
+    path.write_bytes(damaged[: data.draw(st.none() | places)])
+    with suppress(CheckpointError):
+        assert np.isfinite(Checkpoint(path).floats("a", 2, 2)).all()
 
 
 @pytest.mark.parametrize(

@@ -1,13 +1,15 @@
 """Classes given by description, and requests that are like no class."""
 
 import json
-import random
 import sys
+from itertools import permutations
 
 import numpy as np
 import psutil
 import pytest
 from harness import DATA, ROOT, Daemon, eventually, fake, refused, turnout
+from hypothesis import given
+from hypothesis import strategies as st
 
 from turnout.router.policy.compiler import PolicyError, compile_policy
 from turnout.scorers.families.anchors import directions, kernel
@@ -138,10 +140,9 @@ def test_a_class_with_examples_does_not_take_the_requests_of_those_with_none(und
 
 
 def test_the_order_of_options_and_their_company_change_nothing(ask, running):
-    text, items = "My card was declined at renewal.", list(TEAMS.items())
-    first, rng = ask(text, TEAMS), random.Random(0)
-    for _ in range(4):
-        shuffled = dict(rng.sample(items, len(items)))
+    text = "My card was declined at renewal."
+    first = ask(text, TEAMS)
+    for shuffled in map(dict, permutations(TEAMS.items())):
         assert (answer := ask(text, shuffled)) == first
         assert list(answer["probabilities"]) == list(shuffled)
     questions = {"own": choice(OWN), "team": choice(TEAMS), "numbers": choice([1, 2.5, True])}
@@ -298,11 +299,9 @@ def test_closed_form_leave_one_out_is_what_refitting_on_the_same_anchors_gives(
         assert np.allclose(fit.held_out[row] / fit.head.scale * nearest_other, refit, atol=2e-3)
 
 
-def test_a_sample_is_bounded_and_leaves_no_class_out():
-    rng = np.random.default_rng(0)
-    for _ in range(100):
-        labels = rng.geometric(0.3, rng.integers(1, 200))
-        most = rng.integers(len(set(labels)), 250)
-        taken = fitting.evenly(labels, most)
-        assert len(set(taken)) == len(taken) == min(most, len(labels))
-        assert set(labels[taken]) == set(labels)
+@given(labels=st.lists(st.integers(0, 9), min_size=1, max_size=200), spare=st.integers(0, 50))
+def test_a_sample_is_bounded_and_leaves_no_class_out(labels, spare):
+    labels, most = np.array(labels), len(set(labels)) + spare
+    taken = fitting.evenly(labels, most)
+    assert len(set(taken)) == len(taken) == min(most, len(labels))
+    assert set(labels[taken]) == set(labels)

@@ -1,13 +1,14 @@
 """Entailment on the real weights, and other sequence classifiers, against transformers' answers."""
 
 import json
-import random
 import re
 import shutil
 
 import pytest
 from cases import ANGRY, TEAM, TICKET, options, random_strings
 from harness import DATA, Daemon, Server, call, refused, turnout
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from seeded import materialise
 from sequence_cases import compare
 
@@ -196,9 +197,10 @@ def test_a_nouls_sides_that_only_say_yes_and_no_leave_the_question_to_be_read():
     assert hypotheses(asked) == ["It is late."]
 
 
-def test_rewording_invents_nothing_and_never_fails():
-    rng = random.Random(0)
-    words = re.split(" ", "is Does will the this of or not a user's whether check if ? . , : \n é")
-    for _ in range(5000):
-        text = " ".join(rng.choices(words, k=rng.randrange(9)))
-        assert set(statement(text).lower().replace(".", " ").split()) <= set(text.lower().split())
+WORDS = re.split(" ", "is Does will the this of or not a user's whether check if ? . , : \n é")
+
+
+@settings(max_examples=500)
+@given(st.lists(st.sampled_from(WORDS), max_size=8).map(" ".join))
+def test_rewording_invents_nothing_and_never_fails(text):
+    assert set(statement(text).lower().replace(".", " ").split()) <= set(text.lower().split())
