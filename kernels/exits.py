@@ -1,6 +1,6 @@
 """Early exits for a backend that has none: run the whole graph, then take the first sure answer.
 
-This is the plain twin of `leave` in the C kernels.
+This is the numpy reference for `leave` in the C kernels.
 """
 
 from collections.abc import Mapping, Sequence
@@ -12,7 +12,10 @@ from .weights import Floats
 
 
 def compile_with_exits(backend: Backend, graph: Graph) -> Program:
-    """A sequence that has left makes no other outputs, so a graph with any must run whole."""
+    """Compiles a graph so that its exits apply, on any backend.
+
+    A sequence that exits early yields only logits, so a graph with other outputs runs every layer.
+    """
     if not graph.exits or (getattr(backend, "takes_exits", False) and len(graph.outputs) == 1):
         return backend.compile(graph)
     early = {f"exit {number}": way.logits for number, way in enumerate(graph.exits)}

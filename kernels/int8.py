@@ -20,9 +20,9 @@ def rotate(x: Floats) -> Floats:
 
 
 def quantise(x: Floats, paired: bool = False) -> tuple[Floats, Floats]:
-    """Whole numbers from -127 to 127, and each row's scale.
+    """Rounds each row to whole numbers from -127 to 127, and also returns the rows' scales.
 
-    If `paired`, the sum of each even one and the next is also at most 128 in size, as AVX2 needs.
+    If `paired`, each pair of neighbours also sums to at most 128 in magnitude, as AVX2 needs.
     """
     bounded = np.hstack([x, x[:, ::2] + x[:, 1::2]]) if paired else x
     peak = np.abs(bounded).max(axis=1, keepdims=True, initial=1e-30)

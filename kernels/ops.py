@@ -39,7 +39,7 @@ class Tokens(NamedTuple):
     kind: int = 0
     """The row that `embed(by_kind=True)` gives every token."""
     thorough: bool = False
-    """It takes no early exit."""
+    """Whether the sequence must run every layer, and take no early exit."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -167,22 +167,25 @@ def _require(fits: bool, op: str) -> None:
 
 
 class Exit(NamedTuple):
-    """Logits that stand for the output "logits" if one of the first `classes` leads by `margin`."""
+    """An early exit.
+
+    Its logits replace the output "logits" when one of the first `classes` leads by `margin`.
+    """
 
     logits: Tensor
     classes: int
     margin: float
     state: Tensor
-    """All that the rest of the graph reads of what came before."""
+    """The only tensor from before the exit that the rest of the graph reads."""
 
 
 @dataclass(frozen=True)
 class Graph:
     outputs: Mapping[str, Tensor]
     states: Sequence[Tensor] = ()
-    """What enters the encoder's first layer, then what leaves each."""
+    """The input of the encoder's first layer, then the output of each layer."""
     exits: Sequence[Exit] = ()
-    """In order. `exits.compile_with_exits` honours them on any backend."""
+    """The early exits, in order. `exits.compile_with_exits` applies them on any backend."""
 
 
 class Program(Protocol):

@@ -18,11 +18,14 @@ def last_uses(order: Sequence[Tensor], keep: Collection[Tensor]) -> dict[Tensor,
 
 
 Bucket = tuple[int, int, int]
-"""Room on each axis. A GPU prepares its work once for all the batches that fit one."""
+"""A capacity on each axis. A GPU records its work once for all the batches that fit a bucket."""
 
 
 def bucket_for(tokens: int, sequences: int, picks: int) -> Bucket:
-    """Tokens go up in sixteens to 128, then by a half or a third; the small axes, eightfold."""
+    """Rounds a batch's sizes up to a bucket.
+
+    Tokens go up in steps of 16 to 128, then by a half or a third. The other axes go up eightfold.
+    """
     step = 16 if tokens <= 128 else 1 << (tokens - 1).bit_length() - 2
     return -(-tokens // step) * step, _power_above(sequences, 8), _power_above(picks, 16)
 
@@ -49,7 +52,7 @@ class Flat(NamedTuple):
 
 
 class Plan:
-    """A graph's tensors in order, each with a numbered buffer that a spent tensor has left."""
+    """A graph's tensors in order, each with a numbered buffer that is reused once it is free."""
 
     def __init__(self, graph: Graph) -> None:
         self.outputs = [*(way.logits for way in graph.exits), *graph.outputs.values()]
@@ -71,7 +74,7 @@ class Plan:
         self._kinds = min((len(t.table) for t in tables if t.by_kind), default=0)
 
     def forget_graph(self) -> None:
-        """Let go of the tensors, and so of the weights that a backend has packed."""
+        """Releases the tensors, and with them the weights that a backend has already packed."""
         self.outputs, self.order, self.buffer_of = [], [], {}
 
     def flatten(self, batch: Sequence[Tokens]) -> Flat:

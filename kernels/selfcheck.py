@@ -11,7 +11,7 @@ from .reference import Reference
 from .weights import Floats, Matrix, Norm, Relative
 
 TOLERANCE = {"fp32": 2e-5, "fp32-split": 5e-5, "fp16": 5e-3, "bf16": 4e-2}
-"""Of an output's distance from the FP32 reference, relative to its length."""
+"""The largest allowed distance of an output from the FP32 reference, relative to its length."""
 
 # They share a bucket, so the second replays the first's graph with other lengths.
 BATCHES = (
@@ -26,7 +26,7 @@ class Gpu(Protocol):
 
     @property
     def failure(self) -> type[Exception]:
-        """What it raises when it cannot be used."""
+        """The exception that the backend raises when it cannot be used."""
 
     def load(self, graph: Graph, /) -> Program:
         """As `compile`, but with no size prepared ahead."""

@@ -16,7 +16,7 @@ Stored = NDArray[Any]
 Bytes = NDArray[np.uint8]
 
 Shelf = Callable[[str, Sequence[object], Callable[[], Bytes]], Bytes]
-"""Given a kind, a recipe and a maker: what was made from that recipe, now or by another process."""
+"""A cache of prepared data. It takes a kind, a key and a function that makes what is missing."""
 
 BF16 = np.dtype(np.uint16)
 
@@ -35,10 +35,10 @@ def to_bfloat(values: Floats) -> Stored:
 
 
 class Traced:
-    """Reads a weight, and says where its values come from, so that work on them can be kept.
+    """Reads a weight, and says where its values come from, so that work on them can be cached.
 
-    `origin` must settle the values: names, and files, among them that of any code that computes
-    them. With a None in it, nothing is known.
+    `origin` must determine the values. It holds names and files, including the source file of any
+    code that computes them. A None in it means that the origin is unknown.
     """
 
     def __init__(self, read: Callable[[], Stored], *origin: object) -> None:
@@ -87,7 +87,7 @@ class Relative:
     keys: Floats
     queries: Floats
     bucket: Callable[[NDArray[np.int64]], NDArray[np.int64]]
-    """Maps query position - key position to a row of the two; it never decreases."""
+    """Maps query position - key position to a row of both tables. It never decreases."""
 
 
 def rotary_table(base: float, head_width: int, length: int) -> Floats:

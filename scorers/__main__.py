@@ -31,7 +31,7 @@ LIKELY_MODULES = (
 
 
 class Channel:
-    """Standard output, taken for reports. Whatever Python or C prints goes to standard error."""
+    """Reserves standard output for reports. What Python or C prints goes to standard error."""
 
     def __init__(self) -> None:
         self._file = os.fdopen(os.dup(1), "wb")
@@ -43,7 +43,7 @@ class Channel:
         self._file.flush()
 
     def pulse(self) -> None:
-        """Show life while computing. A process that is stuck uses no CPU, and so falls silent."""
+        """Reports that the scorer is alive while it uses CPU time. A stuck scorer falls silent."""
         used = time.process_time()
         with suppress(OSError):
             while True:
@@ -58,7 +58,10 @@ def on_numpy() -> bool:
 
 
 def blas_threads(assignment: Assignment) -> int:
-    """One, unless numpy runs a large model: BLAS rounds differently on different thread counts."""
+    """The threads for BLAS: one, unless numpy runs a large model.
+
+    BLAS rounds differently on different thread counts.
+    """
     return assignment.threads if on_numpy() and not FAMILIES[assignment.family].small else 1
 
 
@@ -74,7 +77,7 @@ def import_with(blas_threads: int, *modules: str) -> None:
 
 
 def wait_for_assignment() -> bytes:
-    """It was started before the supervisor knew what for, so it imports what is likeliest."""
+    """Waits to be told which model to load, and meanwhile imports the likeliest one's code."""
     if not on_numpy():
         import_with(1, *LIKELY_MODULES)
     return sys.stdin.buffer.readline() or sys.exit()

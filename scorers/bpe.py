@@ -27,9 +27,9 @@ PIECES = (
     f"{_PREFIX}{_UPPER}*{_LOWER}+{_CONTRACTION}|{_PREFIX}{_UPPER}+{_LOWER}*{_CONTRACTION}|"
     r"\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
-"""The expression that csrc/pieces.h implements."""
+"""The regular expression that splits text into pieces. csrc/pieces.h implements it."""
 KINDS = (r"[\p{Lu}\p{Lt}]", r"\p{Ll}", r"[\p{Lm}\p{Lo}]", r"\p{M}", r"\p{N}", r"\s")
-"""Its kinds of character, from 1."""
+"""The kinds of character that the expression tells apart, numbered from 1."""
 CODE_POINTS = 0x110000
 PLANES = (0, 1, 2, 3, 14)  # the others are unassigned or private, and so of no kind
 MOST_IDS, MOST_MERGES, MOST_BYTES = 1 << 21, 1 << 22, 1 << 11
@@ -68,7 +68,7 @@ class Model(msgspec.Struct, forbid_unknown_fields=True):
 
 
 class Supported(msgspec.Struct):
-    """A tokenizer.json that decodes as this, and passes `runs`, is one for the tables."""
+    """The shape of a tokenizer.json that the C tokenizer supports, if `runs` also holds."""
 
     pre_tokenizer: Pipeline
     model: Model
@@ -90,7 +90,7 @@ class Supported(msgspec.Struct):
 
 
 def open_tokenizer(path: Path) -> Encode:
-    """Adds no special token, and finds none: a marker in the user's text is only text."""
+    """Opens a tokenizer that neither adds nor recognises special tokens in the user's text."""
     if encode := mapped(path):
         return encode
     reference = read_tokenizer(path, added_tokens=[], post_processor=None)
@@ -124,7 +124,10 @@ def _tables(path: Path, build: Callable[..., bytes]) -> Bytes:
 
 
 def _strings(tokens: Collection[str]) -> tuple[bytes, bytes]:
-    """Their bytes end to end, and their lengths. A token writes each byte as a visible letter."""
+    """The tokens' bytes end to end, and their lengths.
+
+    A byte-level token writes each byte as a visible letter, which this undoes.
+    """
     hidden = {*range(0x21), *range(0x7F, 0xA1), 0xAD}
     spare = count(0x100)
     letters = "".join(chr(next(spare) if byte in hidden else byte) for byte in range(256))

@@ -1,4 +1,4 @@
-"""Reads a checkpoint's files, and refuses a damaged one by file and tensor.
+"""Reads a checkpoint's files. The error for a damaged one names the file and the tensor.
 
 safetensors' own numpy loader cannot read BF16 and would hold every tensor at once.
 """
@@ -67,7 +67,7 @@ class Weights(ABC):
     """A model's tensors by name. Names and shapes are checked when asked for, values when read."""
 
     contents: Contents | None = None
-    """The file, if that alone settles the values."""
+    """The file, if the values depend on nothing else."""
 
     def __init__(self, path: Path, shapes: Mapping[str, tuple[int, ...]]) -> None:
         self.path, self._shapes = path, shapes
@@ -84,7 +84,7 @@ class Weights(ABC):
         return self._shapes[name]
 
     def refuse(self, *prefixes: str) -> None:
-        """Tensors with these prefixes mean that the configuration describes another model."""
+        """Refuses tensors with these prefixes, which mean that the checkpoint is another model."""
         for name in self._shapes:
             if name.startswith(prefixes):
                 raise self._error(f"tensor {name} is not part of the configured model")

@@ -70,7 +70,7 @@ def _int8_passes(assignment: Assignment) -> bool:
 def open_cpu(
     precision: str, threads: int, *, int8_passes: bool = False, shelf: Shelf | None = None
 ) -> Backend:
-    """The CPU has no 16-bit arithmetic, and takes fp16 or bf16 as fp32, so it can back up a GPU."""
+    """Opens the CPU backend. It runs fp16 and bf16 as fp32, so that it can back up a GPU."""
     forced = os.environ.get("TURNOUT_KERNELS", "").strip().lower().removeprefix("auto")
     exact_or_int8 = "int8" if precision == "int8" else "fp32"
     if forced == "numpy":

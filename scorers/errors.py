@@ -1,4 +1,4 @@
-"""How a device says no."""
+"""The exceptions by which a device refuses to start or to take a job."""
 
 
 class DeviceError(Exception):
@@ -6,7 +6,7 @@ class DeviceError(Exception):
 
 
 class Withdrawn(DeviceError):
-    """The device was on trial, and the CPU is better. That is no failure, and it is final."""
+    """The device was slower than the CPU in its trial. This is no failure, and is not retried."""
 
 
 class Declined(Exception):

@@ -1,4 +1,4 @@
-"""A scorer's jobs as they come. Routes are answered between the passes of longer work."""
+"""Queues a scorer's jobs, and answers routes between the forward passes of longer work."""
 
 import os
 import select
@@ -26,7 +26,7 @@ class Inbox:
         send: Callable[[Iterable[Report]], None],
         poll: Callable[[], bytes] = poll_input,
     ) -> None:
-        """`poll` gives what has come meanwhile, and does not wait."""
+        """`poll` returns the input that has arrived, without waiting."""
         self._worker, self._send, self._poll = worker, send, poll
         self._lines = Lines()
         self._typed: list[Job] = []

@@ -1,7 +1,7 @@
-"""What a scorer works out from a model's files, kept on disk and mapped by the next to need it.
+"""A disk cache of what a scorer computes from a model's files. Later scorers map its entries.
 
-It is only a cache. An entry is named by a hash of its recipe, appears whole or not at all, and is
-checked each time it is opened. One that is damaged, or cannot be written, is made again.
+An entry is named by a hash of its recipe, is written atomically, and is checked each time it is
+opened. An entry that is damaged, or cannot be written, is computed again.
 """
 
 import hashlib
@@ -27,12 +27,12 @@ PAGE = 4096
 FOOTER = 16
 """An entry is its bytes, then their count and their checksum."""
 SETTLED_S = 2
-"""A file that changed more lately than this could change again and keep its times."""
+"""A file that changed more recently than this could change again and keep its timestamps."""
 OURS = re.compile(r"[a-z]+-[0-9a-f]{40}(\.\w+)?")
 
 
 class Contents:
-    """In a recipe, a file's bytes as they were when this was made."""
+    """Stands, in a recipe, for a file's bytes at the time when this object was made."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -44,7 +44,7 @@ class Contents:
 
     @cached_property
     def digest(self) -> bytes:
-        """Its SHA-256, which is itself kept, for as long as the file keeps its inode and times."""
+        """The file's SHA-256, which is cached while the file keeps its inode and timestamps."""
         settled = time.time_ns() - self._stamp[-1] > SETTLED_S * 10**9
         return (prepared("hash", self._stamp, self._hash) if settled else self._hash()).tobytes()
 
@@ -62,7 +62,10 @@ def folder() -> Path:
 
 
 def prepared(kind: str, recipe: Sequence[object], make: Callable[[], Bytes]) -> Bytes:
-    """What `make` gives, which `recipe` must settle. A Path in it stands for a file's contents."""
+    """The result of `make`, from the cache if it is there.
+
+    `recipe` must determine that result. A Path in it stands for the file's contents.
+    """
     if not (limit := _limit()):
         return make()
     try:
@@ -113,7 +116,10 @@ def _key(parts: Sequence[object]) -> str:
 
 
 def _footer(path: Path, data: Bytes) -> bytes:
-    """Sums of pages run at the speed of memory, and a CRC of the sums notices their order."""
+    """An entry's length and checksum.
+
+    Summing pages runs at the speed of memory, and a CRC of the sums detects a change of order.
+    """
     whole = len(data) - len(data) % PAGE
     sums = data[:whole].view(np.uint64).reshape(-1, PAGE // 8).sum(axis=1)
     checksum = zlib.crc32(path.name.encode() + sums.tobytes() + data[whole:].tobytes())
@@ -137,7 +143,7 @@ def _open(path: Path) -> Bytes | None:
 
 
 def _keep(path: Path, data: Bytes, limit: int) -> None:
-    """No fsync: what a power cut leaves half written fails its checksum."""
+    """Writes an entry. It needs no fsync, since a half-written entry fails its checksum."""
     disk = os.statvfs(path.parent)
     if len(data) + FOOTER > min(limit, disk.f_bavail * disk.f_frsize // 2):
         return
@@ -154,7 +160,7 @@ def _keep(path: Path, data: Bytes, limit: int) -> None:
 
 
 def _prune(home: Path, room: int) -> None:
-    """Removes what was used longest ago. A process that has it mapped keeps it."""
+    """Removes the least recently used entries. A process that has one mapped can still use it."""
     entries = []
     for path in home.iterdir():
         with suppress(OSError):

@@ -17,7 +17,7 @@ TRIAL_S = 0.5
 
 
 class WebGpuScorer:
-    """Given a rival, it serves only on a real GPU that runs the model sooner than that does."""
+    """Given a rival backend, this scorer serves only on a real GPU that outruns the rival."""
 
     def __init__(self, index: int, precision: str, rival: Backend | None = None) -> None:
         if rival and all(map(is_software, adapters())):
@@ -54,7 +54,7 @@ class WebGpuScorer:
 
 
 def best_times(programs: Sequence[Program]) -> list[float]:
-    """Each one's least seconds for one request. They take turns, so that noise falls on all."""
+    """Each program's best time for one request, in seconds. They take turns, to share any noise."""
     batch = [Tokens([0] * TRIAL_TOKENS, picks=(0,))]
 
     def seconds(program: Program) -> float:

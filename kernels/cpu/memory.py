@@ -1,4 +1,4 @@
-"""Memory as the C kernels want it: aligned, in huge pages, and named by its address."""
+"""Memory for the C kernels: aligned, in huge pages, and passed by address."""
 
 import math
 import mmap
@@ -37,14 +37,17 @@ def address(array: NDArray[Any] | None) -> int:
 
 
 def view(array: Stored) -> tuple[int, int, int, int]:
-    """A View of engine.h."""
+    """The array as the `View` struct of engine.h."""
     stride = array.strides[0] // array.itemsize
     return address(array), array.shape[1], stride, FORMATS[array.dtype]
 
 
 class Table:
-    """Rows to look up. A vocabulary starts with its commonest tokens, so of a mapped table only
-    the start becomes resident, and the rest is read from the file a row at a time."""
+    """An embedding table for the C kernels.
+
+    A vocabulary starts with its commonest tokens, so only the start of a mapped table becomes
+    resident. Later rows are read from the file one at a time.
+    """
 
     def __init__(self, rows: Stored) -> None:
         self._rows = np.ascontiguousarray(rows)
@@ -59,7 +62,7 @@ class Table:
 
 
 class Arena:
-    """Zeroed, aligned arrays cut from huge pages, which spare the TLB as weights stream by."""
+    """Allocates zeroed, aligned arrays in huge pages, which reduce TLB misses on the weights."""
 
     SLAB = 32 * HUGE_PAGE
 

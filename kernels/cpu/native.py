@@ -25,7 +25,7 @@ class Op(IntEnum):
 
 
 class Step(NamedTuple):
-    """An op with its weights packed. Its buffers are filled in once their size is known."""
+    """An op with packed weights. Its buffer addresses are set once the sizes are known."""
 
     op: Op
     axis: Axis
@@ -88,7 +88,10 @@ class Compiled:
         return {name: self._buffers[n][: rows[axis]] for name, (n, axis) in self._outputs.items()}
 
     def alone(self, ids: list[int]) -> list[float]:
-        """One sequence's "logits". It touches no numpy, whose code a pass drives from the cache."""
+        """The "logits" of one sequence.
+
+        This avoids numpy, because each forward pass evicts numpy's code from the CPU's cache.
+        """
         length = len(ids)
         if length > self._room[0] or max(ids) >= self._plan.vocabulary:
             return list(map(float, self([Tokens(ids)])["logits"][0]))
@@ -135,7 +138,10 @@ class Compiled:
         raise TypeError(f"{type(tensor).__name__} is not an op")
 
     def _add_exits(self, graph: Graph) -> None:
-        """Each is a step after its logits. Leavers' logits gather in a buffer of their own."""
+        """Adds a step after each exit's logits, which drops the sequences that are decided.
+
+        The logits of those sequences are collected in a separate buffer.
+        """
         plan, last = self._plan, graph.outputs["logits"]
         answers = len(plan.buffers)
         plan.buffers.append((last.axis, last.width))

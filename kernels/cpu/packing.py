@@ -1,7 +1,7 @@
 """Lays a graph's matrices out as the C kernels read them. See csrc/pack.h.
 
-They go into one block that holds no addresses, so that a shelf can keep it for the next process.
-A block starts with a row of offsets for each matrix.
+They go into one block that holds no addresses, so it can be cached on disk for the next process. A
+block starts with a row of offsets for each matrix.
 """
 
 from collections.abc import Sequence
@@ -21,11 +21,11 @@ from .memory import ALIGNMENT, FORMATS, Arena, Format, address, round_up, view
 WIDEST_PANEL = 32
 
 Packed = tuple[int, int, int, int, int, int, bool]
-"""A Matrix of engine.h."""
+"""The fields of the `Matrix` struct of engine.h."""
 
 
 class Place(NamedTuple):
-    """Where in its block a matrix lies."""
+    """The position of a matrix within its block."""
 
     panels: int
     scale: int
@@ -62,7 +62,7 @@ class Packer:
         return matrices, [block for _, block in blocks]
 
     def _recipe(self, op: Linear) -> object:
-        """Everything that `_pack` reads of a product. Leave one out, and a stale block is used."""
+        """A product's cache key. It must hold all that `_pack` reads, or a stale block is used."""
         bias = None if op.matrix.bias is None else op.matrix.bias.tobytes()
         return op.matrix.origin, bias, op.width, op.x.width, op.gated, self._quantises(op)
 
@@ -70,7 +70,7 @@ class Packer:
         return self._int8 and not op.matrix.exact
 
     def _sizes(self, op: Linear, itemsize: int) -> list[int]:
-        """The bytes of its panels, its scales and its biases."""
+        """The sizes in bytes of a product's panels, scales and biases."""
         columns = round_up(op.width, WIDEST_PANEL) * (2 if op.gated else 1)
         depth = round_up(op.x.width, BLOCK) * (1 if self._quantises(op) else itemsize)
         return [round_up(columns * size, ALIGNMENT) for size in (depth, 4, 4)]

@@ -8,7 +8,7 @@ __all__ = ["Cuda", "CudaError", "open_cuda"]
 
 
 def open_cuda(index: int, precision: str) -> Cuda:
-    """A backend that has just agreed with numpy, or CudaError with the reason why not."""
+    """Opens a GPU and checks it against numpy. Raises CudaError if it cannot be used."""
     try:
         from .cupy_device import CupyDevice
     except ImportError as error:

@@ -78,7 +78,7 @@ class Compiled:
         return results
 
     def _bind(self, room: Sequence[int]) -> None:
-        """Larger buffers have new addresses, which every recorded graph would miss."""
+        """Allocates larger buffers, and drops the recorded graphs, which hold the old addresses."""
         self.graphs.clear()
         self._launcher = Launcher(self._device, self._plan, self._residents, room)
         self._results = {

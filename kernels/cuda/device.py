@@ -16,7 +16,7 @@ class CudaError(Exception):
 
 
 class Pointer(int):
-    """A device address. As a kernel's argument, any other int is 32 bits, and so is a float."""
+    """A device address. Any other int or float is passed to a kernel in 32 bits."""
 
 
 NULL = Pointer(0)
@@ -30,11 +30,11 @@ class Format(IntEnum):
     F16 = 1
     BF16 = 2
     SPLIT = 3
-    """FP16 rows, then as many rows of what their rounding lost, scaled up."""
+    """Rows in FP16, followed by as many rows that hold their scaled rounding errors."""
 
 
 class Memory(Protocol):
-    """Freed when the last reference goes."""
+    """Device memory, which is freed with its last reference."""
 
     @property
     def ptr(self) -> int: ...

@@ -23,7 +23,7 @@ Rows = Sequence[int]
 
 
 class Next(NamedTuple):
-    """Where a kernel also leaves its rows, normalised if there is a gain."""
+    """A second output of a kernel: its rows for the next op, normalised if there is a gain."""
 
     gain: Pointer = NULL
     shift: Pointer = NULL
@@ -33,7 +33,7 @@ class Next(NamedTuple):
 
 
 class Batch(NamedTuple):
-    """A bucket, and the addresses of all that goes up for a batch in it."""
+    """A bucket, and the device addresses of the vectors that are uploaded for a batch in it."""
 
     bucket: Rows
     counts: Pointer

@@ -16,7 +16,7 @@ TENSOR_CORE_HEADS = (32, 64)
 
 
 class Resident(NamedTuple):
-    """What one op has on the device."""
+    """The weights of one op, in device memory."""
 
     values: Pointer = NULL
     """A table, a matrix, or position keys."""
@@ -27,7 +27,7 @@ class Resident(NamedTuple):
 
 
 class Store:
-    """Keeps device memory alive for as long as it is."""
+    """Owns device memory, which stays allocated for as long as the store exists."""
 
     def __init__(self, device: Device) -> None:
         self._device = device

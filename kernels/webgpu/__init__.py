@@ -1,4 +1,4 @@
-"""The op interface on Vulkan or Metal: WGSL shaders, run through wgpu. Importing this needs it."""
+"""The op interface on Vulkan or Metal, as WGSL shaders. Importing this package needs wgpu."""
 
 from ..ops import Tokens
 from ..selfcheck import BATCHES, check
@@ -14,7 +14,7 @@ IN_LARGE_TILES = [Tokens([i % 50 for i in range(MOST_ROWS_IN_SMALL_TILES + 1)], 
 
 
 def open_webgpu(index: int, precision: str) -> WebGpu:
-    """A backend that has just agreed with numpy, or WebGpuError with the reason why not."""
+    """Opens an adapter and checks it against numpy. Raises WebGpuError if it cannot be used."""
     with failures():
         backend = WebGpu(Device(adapter_at(index)), precision)
     check(backend, [*BATCHES, IN_LARGE_TILES])

@@ -15,7 +15,7 @@ from .errors import WebGpuError
 from .resident import settle
 
 PRECISIONS = {"fp32": "fp32", "fp32-split": "fp32", "fp16": "fp16", "bf16": "bf16"}
-"""What each name runs as. Arithmetic is always FP32; the last two round FP32 weights."""
+"""The precision that each name selects. Arithmetic is FP32; the last two round FP32 weights."""
 
 MOST_PASSES = 48
 FIRST_ROOM = (256, 64, 128)
@@ -100,7 +100,10 @@ class Compiled:
         return [4 * rows[op.axis] * op.width for op in self._outputs.values()]
 
     def _bind(self, room: Sequence[int]) -> None:
-        """Every pass names the old buffers, and goes with them. If these are refused, all stay."""
+        """Allocates larger buffers, and drops the passes, which refer to the old ones.
+
+        If the allocation is refused, nothing changes.
+        """
         dispatcher = Dispatcher(self._device, self._plan, self._residents, room)
         results = self._device.readable(sum(self._sizes(room)))
         self._dispatcher, self._results = dispatcher, results

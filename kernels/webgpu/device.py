@@ -18,7 +18,7 @@ from .shaders import Shader
 
 INPUTS = 5
 BINDINGS = ("uniform", "read-only-storage", "storage", *["read-only-storage"] * INPUTS)
-"""Every shader's: its op's numbers, the batch, y, and then its inputs."""
+"""The bindings of every shader: its op's numbers, the batch, y, and then its inputs."""
 
 STORAGE = BufferUsage.STORAGE | BufferUsage.COPY_SRC | BufferUsage.COPY_DST
 LONGEST_WAIT_S = 120.0
@@ -41,7 +41,7 @@ def failures() -> Iterator[None]:
 
 class Device:
     def __init__(self, adapter: wgpu.GPUAdapter, limits: Mapping[str, int] | None = None) -> None:
-        """It has the adapter's own limits, bar any lower ones that are given."""
+        """The device has the adapter's own limits, except for any lower ones that are given."""
         self._device = adapter.request_device_sync(required_limits=dict(limits or {}))
         granted = self._device.limits
         self.largest_binding = min(

@@ -3,4 +3,4 @@ class WebGpuError(Exception):
 
 
 class TooLarge(WebGpuError):
-    """Something is past one of the adapter's limits. The device is as good as before."""
+    """A request exceeds one of the adapter's limits. The device can still be used."""

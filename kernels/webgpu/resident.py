@@ -25,7 +25,7 @@ class Shard(NamedTuple):
 
 
 class Resident(NamedTuple):
-    """What one op has on the device."""
+    """The weights of one op, in device memory."""
 
     shards: Sequence[Shard] = ()
     values: GPUBuffer | None = None

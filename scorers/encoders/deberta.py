@@ -54,7 +54,7 @@ class Config(msgspec.Struct, frozen=True):
 
     @property
     def reach(self) -> int:
-        """The distance that gets the last bucket."""
+        """The relative distance that falls in the last bucket."""
         given = self.max_relative_positions
         return given if given > 0 else self.max_position_embeddings
 
