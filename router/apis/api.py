@@ -115,10 +115,10 @@ class Api:
         return body
 
     def usage(self, fields: Json) -> Usage:
-        details = as_object(
-            fields.get("prompt_tokens_details") or fields.get("input_tokens_details")
-        )
-        both = fields | {name: value for name, value in details.items() if value is not None}
+        details = fields.get("prompt_tokens_details") or fields.get("input_tokens_details")
+        both = fields | {
+            name: value for name, value in as_object(details).items() if value is not None
+        }
         read = count(both, "cached_tokens", "prompt_cache_hit_tokens", "cache_read_input_tokens")
         written = count(both, "cache_write_tokens", "cache_creation_input_tokens")
         prompt = count(fields, "prompt_tokens", "input_tokens")
@@ -130,7 +130,8 @@ class Api:
             prompt += cache
         if output is not None and everything:  # Gemini and xAI count thinking only in the total
             output = max(output, everything - prompt)
-        return Usage(prompt, output, read, written)
+        details = fields.get("completion_tokens_details") or fields.get("output_tokens_details")
+        return Usage(prompt, output, read, written, count(as_object(details), "reasoning_tokens"))
 
     def token_count(self, tokens: int) -> Json:
         """The reply of its counting route."""

@@ -74,6 +74,8 @@ class Usage(msgspec.Struct, frozen=True):
     """Thinking is included."""
     cached_tokens: int | None = None
     cache_write_tokens: int | None = None
+    reasoning_tokens: int | None = None
+    """The part of `output_tokens` that was thinking."""
 
 
 class ToolCall(msgspec.Struct):

@@ -145,7 +145,7 @@ class Gemini(Api):
 
     def output_schema(self, body: Json) -> Json | None:
         config = camel(camel(body).get("generationConfig"))
-        schema = config.get("responseJsonSchema") or json_schema(config.get("responseSchema"))
+        schema = _schema(config, "responseJsonSchema", "responseSchema")
         if config.get("responseMimeType") != "application/json":
             return None
         return as_object(schema) or ANY_OBJECT
@@ -164,6 +164,7 @@ class Gemini(Api):
             total(count(fields, "promptTokenCount"), count(fields, "toolUsePromptTokenCount")),
             total(count(fields, "candidatesTokenCount"), count(fields, "thoughtsTokenCount")),
             count(fields, "cachedContentTokenCount"),
+            reasoning_tokens=count(fields, "thoughtsTokenCount"),
         )
 
     def token_count(self, tokens: int) -> Json:
@@ -212,10 +213,18 @@ def json_schema(schema: Any) -> Json:
     return fields
 
 
+def _schema(holder: Json, standard: str, dialect: str) -> Any:
+    """Gemini CLI also puts the dialect, whose types are in capitals, in the standard's field."""
+    schema = holder.get(standard)
+    if schema and not str(at(schema, "type")).isupper():
+        return schema
+    return json_schema(schema or holder.get(dialect))
+
+
 def _tools(body: Json) -> Iterator[Json]:
     for tool in map(camel, repeated(body.get("tools"))):
         for function in map(camel, repeated(tool.pop("functionDeclarations", None))):
-            schema = function.get("parametersJsonSchema") or json_schema(function.get("parameters"))
+            schema = _schema(function, "parametersJsonSchema", "parameters")
             description = function.get("description")
             yield {"name": function.get("name"), "description": description, "input_schema": schema}
         yield from ({"type": server_side} for server_side in tool)

@@ -122,6 +122,7 @@ class Response(Payload):
             cause = at(self.incomplete_details, "reason")
             cut = cause or self.status == "incomplete"
             yield Stop("refusal" if cause == "content_filter" else "length" if cut else "end")
+            yield Stop(None)
 
 
 class Responses(Api):
@@ -138,7 +139,7 @@ class Responses(Api):
         Endpoint("/v1/conversations/{id}/items/{item}", "responses", Basis.ID, ("GET", "DELETE")),
     )
     payload = Response
-    notable = (b'"response"', b'"item"', b".done", b"error")
+    notable = (b'"response"', b'"item"', b".done", b"_call_", b"error")
     limit_paths = (("max_output_tokens",),)
 
     def tools(self, body: Json) -> dict[str, Json | None]:

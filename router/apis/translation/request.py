@@ -1,0 +1,245 @@
+"""A request in terms that all the APIs share. Each API is read into this, or written from it."""
+
+import re
+from dataclasses import dataclass, field
+from hashlib import blake2b
+from typing import Any, Literal, TypeVar
+
+import msgspec
+
+from ...wire import Json, RequestError, invalid
+from ..api import TRANSLATED
+
+T = TypeVar("T")
+Role = Literal["system", "user", "assistant"]
+
+NO_PARAMETERS: Json = {"type": "object", "properties": {}}
+EFFORTS = {"minimal": "low", "xhigh": "high", "max": "high"}
+"""Levels that few servers know, and the nearest that they all do."""
+OPTIONAL_TOOLS = ("web_search", "web_fetch", "image_generation", "googleSearch", "urlContext")
+"""Server-side tools that agents offer on every request, whatever the task."""
+MAX_NAME_CHARS = 64
+_NOT_IN_NAME = re.compile(r"[^a-zA-Z0-9_-]")
+
+
+class Untranslatable(RequestError):
+    """The request is valid, but the other API cannot express what it means."""
+
+    def __init__(self, cause: str) -> None:
+        super().__init__("unsupported", cause)
+
+
+class Media(msgspec.Struct):
+    kind: Literal["image", "file"]
+    url: str
+    """A data URL, or an address that the server fetches."""
+    name: str | None = None
+
+
+Part = str | Media
+
+
+class Call(msgspec.Struct):
+    id: str | None
+    name: str
+    arguments: str
+
+
+class Result(msgspec.Struct):
+    call_id: str | None
+    parts: list[Part]
+    is_error: bool = False
+    name: str | None = None
+
+
+class Turn(msgspec.Struct):
+    role: Role
+    parts: list[Part] = []
+    reasoning: str = ""
+    calls: list[Call] = []
+    results: list[Result] = []
+
+
+class Tool(msgspec.Struct):
+    name: str
+    """As the target knows it."""
+    description: str | None = None
+    schema: Json | None = None
+    strict: bool | None = None
+    declared: Json = {}
+    """What the client's API needs in a call to it, such as the name that the client gave."""
+
+
+@dataclass
+class Request:
+    turns: list[Turn]
+    tools: list[Tool] = field(default_factory=list)
+    tool_choice: str | None = None
+    """`auto`, `none` or `required`."""
+    forced_tool: str | None = None
+    parallel_calls: bool | None = None
+    max_tokens: int | None = None
+    stop: list[str] | None = None
+    sampling: Json = field(default_factory=dict)
+    """By the names that chat completions use."""
+    effort: str | None = None
+    hides_reasoning: bool = False
+    wants_usage: bool = True
+    schema: Json | None = None
+    schema_name: str = "response"
+    strict_schema: bool | None = None
+
+    def choose_tools(self, mode: str | None, names: list[str] | None, absent: list[str]) -> None:
+        """Sets what the model may call. `absent` are the tools that only the client's API has."""
+        if names:
+            allowed = {*map(safe_name, names)}
+            if missing := allowed - {tool.name for tool in self.tools}:
+                raise Untranslatable(f"its tool_choice requires the tool {shown(min(missing))}")
+            if mode == "required" and len(allowed) == 1:
+                self.forced_tool = allowed.pop()
+            else:
+                self.tools = [tool for tool in self.tools if tool.name in allowed]
+        for kind in absent if mode != "none" else ():
+            if not (self.tools and kind.startswith(OPTIONAL_TOOLS)):
+                raise Untranslatable(f"it relies on the built-in tool {shown(kind)}")
+        self.tool_choice = mode
+
+
+def parsed(body: Any, shape: type[T]) -> T:
+    try:
+        return msgspec.convert(body, shape)
+    except msgspec.ValidationError as error:
+        raise invalid(f"the request is malformed: {str(error)[:300]}") from None
+
+
+def required(value: T | None, what: str) -> T:
+    if value is None:
+        raise invalid(f"the request is malformed: {what} is missing")
+    return value
+
+
+def refuse_fields(body: Json, *names: str) -> None:
+    """For the fields that change what a request means, and that no other API has."""
+    for name in names:
+        if body.get(name):
+            raise Untranslatable(f"it uses `{name}`")
+
+
+def shown(name: str) -> str:
+    return f'"{name[:MAX_NAME_CHARS]}"'
+
+
+def given(**fields: Any) -> Json:
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def safe_name(name: str) -> str:
+    """A tool's name or a call's id within every API's limits. Different ones stay different."""
+    safe = _NOT_IN_NAME.sub("_", name)
+    if safe == name and len(name) <= MAX_NAME_CHARS:
+        return name
+    return f"{safe[: MAX_NAME_CHARS - 9]}_{blake2b(name.encode(), digest_size=4).hexdigest()}"
+
+
+def readable(reasoning: str | None, signature: str | None) -> str:
+    """Reasoning that a provider signed is left behind."""
+    return reasoning if reasoning and (not signature or signature == TRANSLATED) else ""
+
+
+def effort_of(level: str | None, budget: int | None = None) -> str | None:
+    if level:
+        return EFFORTS.get(level.lower(), level.lower())
+    if budget is None or budget < 0:
+        return None
+    return (
+        "none" if not budget else "low" if budget < 4096 else "medium" if budget < 16384 else "high"
+    )
+
+
+def text_of(parts: list[Part]) -> str:
+    return "\n\n".join([part for part in parts if isinstance(part, str)])
+
+
+def media_of(parts: list[Part]) -> list[Media]:
+    return [part for part in parts if isinstance(part, Media)]
+
+
+def with_error_mark(result: Result) -> list[Part]:
+    """For an API whose tool results have no flag for failure."""
+    text = text_of(result.parts)
+    if not result.is_error or text.startswith("Error"):
+        return result.parts
+    return [f"Error: {text}", *media_of(result.parts)]
+
+
+def arranged(turns: list[Turn]) -> list[Turn]:
+    """The turns as a strict chat template wants them: at most one system turn, which is first,
+    and then user and assistant by turns. Each call has its own id, which its result names.
+
+    A turn depends only on those before it, so a longer history begins with the same bytes.
+    """
+    merged: list[Turn] = []
+    reasoning: list[list[str]] = []
+    for turn in turns:
+        turn.parts = [part for part in turn.parts if part]
+        last = merged[-1] if merged else None
+        if turn.role == "system" and last and last.role != "system":
+            turn.role, turn.parts = "user", _as_note(turn.parts)
+            if last.results and not last.parts:  # a user turn here would end the agent's own turn
+                last.results[-1].parts += turn.parts
+                continue
+        if not (turn.parts or turn.calls or turn.results or turn.reasoning):
+            continue
+        if last and last.role == turn.role:
+            last.parts += turn.parts
+            last.calls += turn.calls
+            last.results += turn.results
+            reasoning[-1].append(turn.reasoning)
+        else:
+            merged.append(turn)
+            reasoning.append([turn.reasoning])
+    for turn, pieces in zip(merged, reasoning, strict=True):
+        turn.reasoning = "".join(pieces)
+        if turn.role != "user" and media_of(turn.parts):
+            raise Untranslatable(f"it has an image or a file in a message of the {turn.role}")
+    if all(turn.role == "system" for turn in merged):
+        raise invalid("the request has no messages")
+    _pair_calls(merged)
+    return merged
+
+
+def _as_note(parts: list[Part]) -> list[Part]:
+    text = text_of(parts)
+    if text and not text.startswith("<system"):
+        text = f"<system>\n{text}\n</system>"
+    return [text, *media_of(parts)] if text else [*media_of(parts)]
+
+
+def _pair_calls(turns: list[Turn]) -> None:
+    """Gemini's and Ollama's calls may have no ids, and some servers use one id in every turn."""
+    used: set[str] = set()
+    waiting: dict[tuple[str, str | None], list[str]] = {}
+    answered: set[str] = set()
+    for turn in turns:
+        if turn.calls:
+            waiting = {}
+        for call in turn.calls:
+            keys = ("id", call.id), ("name", call.name), ("any", None)
+            if not call.id or call.id in used:
+                call.id = f"call{len(used):05}"  # nine letters and digits, as Mistral demands
+            used.add(call.id)
+            for key in keys:
+                waiting.setdefault(key, []).append(call.id)
+        for ids in waiting.values() if turn.calls else ():
+            ids.reverse()
+        for result in turn.results:
+            key = ("name", safe_name(result.name)) if result.name else ("any", None)
+            ids = waiting.get(("id", result.call_id) if result.call_id else key, [])
+            if result.call_id and not ids and result.name:
+                ids = waiting.get(key, [])
+            while ids and ids[-1] in answered:
+                ids.pop()
+            result.call_id = ids[-1] if ids else result.call_id
+            if not result.call_id:
+                raise invalid("the request has a tool result that follows no call")
+            answered.add(result.call_id)
