@@ -4,6 +4,7 @@ This file imports next to nothing, so that a scorer can start before the rest is
 """
 
 import os
+import signal
 import sys
 from collections.abc import Sequence
 
@@ -32,6 +33,9 @@ USAGE = (
     + "\n`turnout COMMAND --help` lists a command's options."
 )
 
+early_hangups: list[int] = []
+"""The SIGHUPs that came before there was a policy to reload."""
+
 
 def main(arguments: Sequence[str] | None = None) -> int:
     name, *rest = (sys.argv[1:] if arguments is None else arguments) or [""]
@@ -49,6 +53,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         )
         print(problem + USAGE, file=sys.stderr)
         return 2
+    if name in SCORING:
+        signal.signal(signal.SIGHUP, lambda number, _: early_hangups.append(number))
     while (null := os.open(os.devnull, os.O_RDWR)) <= 2:  # uvloop aborts if 0 to 2 were closed
         os.set_inheritable(null, True)
     os.close(null)

@@ -51,7 +51,7 @@ def serve_routes(service: Service) -> int:
 
 
 def serve_lines(service: Service, open_session: Callable[[], Session]) -> int:
-    async def work() -> None:
+    async def work(_hurry: asyncio.Event) -> None:
         session = open_session()
         try:
             await session.run()

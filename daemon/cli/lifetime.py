@@ -12,12 +12,13 @@ from collections.abc import Awaitable, Callable
 import uvloop
 
 from ..core.service import Service
+from . import early_hangups
 
 PARENT_POLL_S = 0.25
 
 
 def end_with_parent() -> None:
-    """Another process may hold our standard input open, so its end is not a sure sign."""
+    """Watches the parent, since another process may keep standard input open after it dies."""
     parent = os.getppid()
 
     def watch() -> None:
@@ -28,8 +29,18 @@ def end_with_parent() -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
-def run_service(service: Service, work: Callable[[], Awaitable[None]]) -> None:
-    """Start the scorers and do the work. SIGTERM or SIGINT cancels it, and SIGHUP reloads."""
+def run_service(service: Service, work: Callable[[asyncio.Event], Awaitable[None]]) -> None:
+    """Starts the scorers and does the work.
+
+    The first SIGTERM or SIGINT cancels the work, and a second sets the event that it was given.
+    SIGHUP reopens the logs and reloads the policy.
+    """
+    hurry = asyncio.Event()
+
+    def hang_up() -> None:
+        for file in service.log_files:
+            file.reopen()
+        service.reload()
 
     async def run() -> None:
         await service.start()
@@ -37,18 +48,21 @@ def run_service(service: Service, work: Callable[[], Awaitable[None]]) -> None:
         gc.freeze()
         gc.set_threshold(20_000, 10, 1000)
         sys.setswitchinterval(0.001)  # so that the thread reading a large body gives way sooner
-        await work()
+        await work(hurry)
 
     async def main() -> None:
         loop, task = asyncio.get_running_loop(), asyncio.create_task(run())
         for number in (signal.SIGTERM, signal.SIGINT):
-            loop.add_signal_handler(number, lambda: task.cancelling() or task.cancel())
-        loop.add_signal_handler(signal.SIGHUP, service.reload)
+            loop.add_signal_handler(
+                number, lambda: hurry.set() if task.cancelling() else task.cancel()
+            )
+        loop.add_signal_handler(signal.SIGHUP, hang_up)
+        if early_hangups:
+            hang_up()
         await asyncio.wait([task])
         await service.close()
         if not task.cancelled():
             task.result()
 
-    signal.signal(signal.SIGHUP, signal.SIG_IGN)
     service.prepare()
     uvloop.run(main())

@@ -1,6 +1,7 @@
 """`turnout serve`."""
 
 import argparse
+import asyncio
 
 from ..core.config import ServerConfig, is_loopback
 from ..errors import SetupError
@@ -45,9 +46,9 @@ def serve(config: ServerConfig, model: Model) -> int:
 
     service = create_service(config, model)
 
-    async def work() -> None:
+    async def work(hurry: asyncio.Event) -> None:
         log.info("%s", service.summary())
-        await Server(service, config).run()
+        await Server(service, config).run(hurry)
 
     run_service(service, work)
     return 0

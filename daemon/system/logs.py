@@ -1,5 +1,6 @@
 """Logging that is bounded, and that never makes an answer wait for whoever reads it."""
 
+import json
 import logging
 import os
 import queue
@@ -16,15 +17,29 @@ from ...router.wire import encode
 from ..errors import SetupError
 
 LONGEST_MESSAGE = 2000
+_INVISIBLE = [
+    *range(0x7F, 0xA0),
+    *(0xAD, 0x61C, 0x180E, 0x200B, 0x200E, 0x200F, 0xFEFF),
+    *range(0x2028, 0x202F),  # line separators, and overrides of the direction of text
+    *range(0x2060, 0x2070),  # invisible operators, and isolates of direction
+    *range(0xFFF9, 0xFFFC),
+    *range(0xE0000, 0xE0080),  # tags, which can spell out hidden text
+]
+"""The joiners U+200C and U+200D are not here, since Persian and emoji are written with them."""
 CONTROL_CHARACTERS = {
-    code: f"\\x{code:02x}" for code in [*range(32), *range(127, 160)] if code != 9
+    code: f"\\x{code:02x}" if code < 256 else ascii(chr(code))[1:-1]
+    for code in [*range(32), *_INVISIBLE]
+    if code != ord("\t")
 }
+"""For `str.translate`: a visible escape for each character that could mislead on a terminal."""
+JSON_ESCAPES = {code: json.dumps(chr(code))[1:-1] for code in _INVISIBLE}
+"""The same for JSON text, which has already escaped the characters below 32."""
 
 log = logging.getLogger("turnout")
 
 
 class TokenBucket:
-    """A token bucket."""
+    """Allows a burst of events, and after that a steady rate."""
 
     def __init__(self, burst: int, per_second: float) -> None:
         self._burst, self._rate = burst, per_second
@@ -46,7 +61,7 @@ class Spool:
     def __init__(
         self, descriptor: int, capacity: int, on_failure: Callable[[OSError], None] | None = None
     ) -> None:
-        """`on_failure` hears of the first write that fails after one that worked."""
+        """`on_failure` is told of the first write that fails after one that worked."""
         self.dropped = 0
         self.torn = False
         """The last line was left open, so the next must start a new one."""
@@ -96,13 +111,11 @@ class LogFile:
     def __init__(self, path: str, flag: str) -> None:
         self._path = path
         try:
-            self._descriptor = os.open(path, os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o600)
-            size = os.fstat(self._descriptor).st_size
-            torn = bool(size) and os.pread(self._descriptor, 1, size - 1) != b"\n"
+            self._descriptor, torn = self._open()
         except OSError as error:
             raise SetupError(f"{flag}: cannot write {path}: {error.strerror}") from None
         self._spool = Spool(self._descriptor, 10_000, self._failed)
-        self._spool.torn = torn  # by an editor or a crash
+        self._spool.torn = torn
 
     @property
     def dropped(self) -> int:
@@ -111,11 +124,28 @@ class LogFile:
     def write(self, row: msgspec.Struct) -> None:
         self._spool.write(encode(row))
 
+    def reopen(self) -> None:
+        """Goes on in whichever file has the path now, as after log rotation."""
+        try:
+            descriptor, self._spool.torn = self._open()
+        except OSError as error:
+            return log.warning(
+                "cannot reopen %s: %s; the old file stays", self._path, error.strerror
+            )
+        os.dup2(descriptor, self._descriptor, inheritable=False)
+        os.close(descriptor)
+
     def close(self) -> None:
         if self._spool.close():
             os.close(self._descriptor)
         if self.dropped:
             log.warning("%d lines could not be written to %s", self.dropped, self._path)
+
+    def _open(self) -> tuple[int, bool]:
+        """A descriptor, and whether an editor or a crash left the last line unfinished."""
+        descriptor = os.open(self._path, os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o600)
+        size = os.fstat(descriptor).st_size
+        return descriptor, bool(size) and os.pread(descriptor, 1, size - 1) != b"\n"
 
     def _failed(self, error: OSError) -> None:
         log.warning("cannot write to %s: %s; its lines are being lost", self._path, error.strerror)
@@ -126,7 +156,7 @@ def timestamp() -> str:
 
 
 class StandardError(logging.Handler):
-    """One record to a line, whatever it holds."""
+    """Writes each record as one line, whatever it holds."""
 
     def __init__(self) -> None:
         super().__init__()

@@ -1,4 +1,4 @@
-"""The listening socket, the routes, and what every request passes: the guard, and errors."""
+"""The HTTP server: its routes, and the authentication and error handling around each."""
 
 import asyncio
 import os
@@ -19,7 +19,7 @@ from ...errors import SetupError
 from ...models.names import Model
 from ...proxy.account import Traffic
 from ...proxy.affinity import Affinity
-from ...proxy.authenticate import Guard
+from ...proxy.authenticate import Authenticator
 from ...proxy.pipeline import Proxy
 from ...proxy.replies import HttpError, route_line
 from ...proxy.uploads import Uploads
@@ -33,9 +33,8 @@ from .listener import Listener
 from .metrics import Metrics
 from .ui import LivePage
 
-DRAIN_S = 0.3
-
-Listening = Listener | asyncio.Server
+CUT_OFF_S = 0.1
+"""How long a handler that outlasted the drain has to finish, and again to be cancelled."""
 
 
 def create_service(config: ServerConfig, model: Model | None = None) -> Service:
@@ -62,7 +61,8 @@ class Server:
         affinity: Callable[[Pool], Affinity] | None = None,
     ) -> None:
         self._service, self._config = service, config
-        self._guard = Guard(config.api_key, config.allow_origins)
+        self._authenticator = Authenticator(config, service.policy)
+        service.policies.listeners.append(self._authenticator.reload)
         self._pool = service.outlook = Pool(service.policy, service.clock)
         self._affinity = affinity(self._pool) if affinity else Affinity()
         self._metrics = Metrics(service, self._pool)
@@ -73,19 +73,17 @@ class Server:
         self._traffic.listeners.append(self._metrics.count)
         service.policies.listeners.append(self._pool.reconcile)
         service.decisions.listeners.append(_log_route)
-        self._silent: dict[asyncio.Protocol, asyncio.TimerHandle] = {}
-        """Connections that have yet to send a request's headers."""
 
-    async def run(self) -> None:
-        """Until cancelled."""
-        async with self.open() as listener:
-            host, port = listener.sockets[0].getsockname()[:2]
-            shown = f"[{host}]" if ":" in host else self._config.host
-            log.info("listening on http://%s:%d", shown, port)
-            await asyncio.Future()
+    async def run(self, hurry: asyncio.Event) -> None:
+        """Serves until cancelled, and then drains unless told to hurry."""
+        async with self.open():
+            try:
+                await asyncio.Future()
+            finally:
+                await self._listener.drain(hurry.is_set)
 
     @asynccontextmanager
-    async def open(self, socket_path: str | None = None) -> AsyncIterator[Listening]:
+    async def open(self, socket_path: str | None = None) -> AsyncIterator[None]:
         """Listens on the configured host and port, or else on a Unix socket."""
         runner = web.AppRunner(
             self.application(),
@@ -93,13 +91,16 @@ class Server:
             auto_decompress=False,
             handler_cancellation=True,
             keepalive_timeout=75,
-            shutdown_timeout=DRAIN_S,
+            shutdown_timeout=CUT_OFF_S,
             logger=log.getChild("http"),
         )
         await runner.setup()
+        assert runner.server
+        self._listener = Listener(runner.server, self._config)
         try:
-            with closing(await self._listen(runner, socket_path)) as listener:
-                yield listener
+            await self._listener.start(socket_path)
+            with closing(self._listener):
+                yield
         finally:
             await runner.cleanup()
             await self._pool.close()
@@ -110,8 +111,9 @@ class Server:
         decisions, catalogue = Decisions(service, uploads, pool, metrics), Catalogue(service, pool)
         proxy = Proxy(service, uploads, pool, self._traffic, metrics, self._affinity)
         live = LivePage(service, pool, self._traffic)
-        application = web.Application(middlewares=[self._around])
-        application.on_response_prepare.append(self._guard.share)
+        application = web.Application(middlewares=[self._middleware])
+        if self._config.allow_origins:
+            application.on_response_prepare.append(self._authenticator.add_cors_headers)
         application.add_routes(
             [
                 web.post("/v1/systemone", decisions.system_one),
@@ -138,55 +140,41 @@ class Server:
         )
         return application
 
-    async def _listen(self, runner: web.AppRunner, socket_path: str | None) -> Listening:
-        loop, config = asyncio.get_running_loop(), self._config
-
-        def accept() -> asyncio.Protocol:
-            assert runner.server
-            connection = runner.server()
-
-            def give_up() -> None:
-                del self._silent[connection]
-                connection.force_close()
-
-            self._silent[connection] = loop.call_later(config.upload_timeout_s, give_up)
-            return connection
-
-        if socket_path:
-            return await loop.create_unix_server(accept, socket_path, backlog=4096)
-        try:
-            return await Listener.bind(accept, config.host, config.port)
-        except OSError as error:
-            raise cannot_listen(config.host, config.port, error) from None
-
     @web.middleware
-    async def _around(self, request: web.Request, handler: Handler) -> web.StreamResponse:
-        if timer := self._silent.pop(request.protocol, None):
-            timer.cancel()
+    async def _middleware(self, request: web.Request, handler: Handler) -> web.StreamResponse:
         response: web.StreamResponse | None
+        self._listener.request_began(request.protocol)
         try:
-            if (response := self._guard.check(request)) is None:
+            if (response := self._authenticator.check(request)) is None:
                 response = await handler(request)
-        except web.HTTPException as error:
-            message = f"{error.reason}: {request.method} {request.rel_url.raw_path[:200]}"
-            response = HttpError(error.status, "invalid_request", message).response(request.path)
-            if "Allow" in error.headers:
-                response.headers["Allow"] = error.headers["Allow"]
         except Exception as error:
-            if not isinstance(error, HttpError | RequestError):
-                log.warning("internal error: %r", error)
-            response = HttpError.of(error).response(request.path)
+            response = _error_response(request, error)
+        finally:
+            self._listener.request_ended(request.protocol)
+        if self._listener.draining:
+            response.force_close()
         if not response.prepared:
             response.headers["x-typesafe-request-id"] = f"req_{os.urandom(12).hex()}"
         route = request.match_info.route.resource
-        path = route.canonical if route else "other"
-        self._metrics.responses.labels(path, response.status).inc()
+        self._metrics.responses.labels(route.canonical if route else "other", response.status).inc()
         return response
 
 
-def cannot_listen(host: str, port: int, error: OSError) -> SetupError:
-    cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error
-    return SetupError(f"cannot listen on {host}:{port}: {cause}. Choose another --host or --port.")
+def _error_response(request: web.Request, error: Exception) -> web.Response:
+    if not isinstance(error, web.HTTPException):
+        if not isinstance(error, HttpError | RequestError):
+            log.warning("internal error: %r", error)
+        return HttpError.of(error).response(request.path)
+    if error.status == 405 and request.headers.get("Upgrade", "").lower() == "websocket":
+        # Codex takes 426, and no other status, as the sign to use HTTP without retrying.
+        refusal = HttpError(426, "unsupported", "WebSockets are not supported; send a POST")
+    else:
+        message = f"{error.reason}: {request.method} {request.rel_url.raw_path[:200]}"
+        refusal = HttpError(error.status, "invalid_request", message)
+    response = refusal.response(request.path)
+    if "Allow" in error.headers:
+        response.headers["Allow"] = error.headers["Allow"]
+    return response
 
 
 def _log_route(decision: Decision, target: str) -> None:

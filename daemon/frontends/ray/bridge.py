@@ -61,7 +61,7 @@ def _url(scope: Message) -> URL:
     """As the client wrote it, less the application's route prefix."""
     path = scope["raw_path"].decode("latin-1").removeprefix(scope["root_path"]) or "/"
     query = scope["query_string"].decode("latin-1")
-    return URL.build(scheme="http", host="turnout", path=path, query_string=query, encoded=True)
+    return URL.build(scheme="http", host="localhost", path=path, query_string=query, encoded=True)
 
 
 async def _body(receive: Receive) -> AsyncIterator[bytes]:

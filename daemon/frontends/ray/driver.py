@@ -15,7 +15,7 @@ from ...errors import SetupError
 from ...models.names import Model
 from ...settings import Settings
 from ...system.logs import log
-from ..http.server import cannot_listen
+from ..http.listener import cannot_listen
 from .connection import check_room, connected, plain_errors
 from .policies import user_config
 from .resources import portable, resources

@@ -155,7 +155,7 @@ async def test_a_stall_that_ends_costs_only_the_lines_that_it_outlasted():
         def answered(task):
             sources.append(task.result()["source"])
             if sources[-1] == "model":
-                asyncio.get_running_loop().call_soon(service.clock.advance, 0.02)
+                asyncio.get_running_loop().call_soon(service.clock.advance, 0.01)
 
         for text in texts:
             submit(service, {"state": text}, can_wait=True).add_done_callback(answered)

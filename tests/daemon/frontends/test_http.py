@@ -141,3 +141,9 @@ def test_it_will_not_listen_beyond_loopback_unguarded_or_on_a_taken_port(server)
 
 def test_names_in_the_route_header_stay_text():
     assert route_line("a b\r\nX: é", 0.456, "cuda:0") == "a%20b%0D%0AX:%20%C3%A9 0.46 cuda:0"
+
+
+def test_a_websocket_upgrade_gets_426(server):
+    upgrade = {"Connection": "Upgrade", "Upgrade": "websocket", "Sec-WebSocket-Version": "13"}
+    assert call(server, "/v1/responses", None, KEY | upgrade).status == 426
+    assert call(server, "/v1/responses", None, KEY).status == 405
