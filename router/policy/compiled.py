@@ -4,17 +4,17 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from ..conversation.bodies import every_text, output_asked
 from ..conversation.needs import Needs
 from ..conversation.wrappers import Wrappers
-from ..wire import LONG_DOC, MIN_LIKENESS, Json, Question, RequestError
+from ..privacy.scanner import Scanner
+from ..wire import LONG_DOC, MIN_LIKENESS, Question, RequestError
 from .cost_model import CostModel
+from .rules import Rule
 from .target import Budget, Target
 
 __all__ = ["LONG_DOC", "NoTarget", "Policy", "Row", "Rule", "Target"]
 
 UNDECLARED = Target()
-EMPTY: tuple[object, ...] = (None, "", [], {})
 
 
 class NoTarget(RequestError):
@@ -42,40 +42,6 @@ class ClientKey:
 
 
 @dataclass(frozen=True)
-class Rule:
-    """Every condition that is given must hold. A condition holds if any of its values does."""
-
-    label: str
-    prefix: tuple[str, ...] = ()
-    contains: tuple[str, ...] = ()
-    matches: tuple[str, ...] = ()
-    model: tuple[str, ...] = ()
-    has_field: tuple[str, ...] = ()
-    max_tokens_at_most: int | None = None
-    allows_unreadable: bool = False
-    private: bool = False
-    """Its class has an `only` row, so `contains` looks at all of the body's text."""
-
-    def holds(self, text: str, body: Json) -> bool:
-        if self.has_field and all(body.get(f) in EMPTY for f in self.has_field):
-            return False
-        if self.prefix and not text.startswith(self.prefix):
-            return False
-        if self.model and body.get("model") not in self.model:
-            return False
-        if self.max_tokens_at_most is not None:
-            asked = output_asked(body)
-            if asked is None or asked > self.max_tokens_at_most:
-                return False
-        if not self.contains or self._found_in(text):
-            return True
-        return self.private and any(map(self._found_in, every_text(body)))
-
-    def _found_in(self, text: str) -> bool:
-        return any(piece in text for piece in self.contains)
-
-
-@dataclass(frozen=True)
 class Policy:
     classes: tuple[str, ...]
     """Those that the model chooses among."""
@@ -87,6 +53,8 @@ class Policy:
     """Every target that the policy names, in order."""
     rules: tuple[Rule, ...]
     """In the order that they are tried: private ones first."""
+    scanner: Scanner
+    """It finds the markers of the private rules, and credentials."""
     gate_chars: int | None
     wrappers: Wrappers
     checks_fit: bool

@@ -11,12 +11,15 @@ from urllib.parse import urlsplit
 import msgspec
 
 from ..conversation.wrappers import TAG_NAME, Wrappers
+from ..privacy.patterns import PatternError, compile_pattern
+from ..privacy.scanner import Scanner
 from ..questions import read_question
 from ..text import decode_file, decode_text
 from ..wire import LONG_DOC, Json, Question, RequestError
 from ..wire.stored import Terms
-from .compiled import ClientKey, Policy, Row, Rule
+from .compiled import ClientKey, Policy, Row
 from .cost_model import SCORED, CostModel, relative
+from .rules import Rule
 from .schema import (
     GATE_CHARS,
     Conditions,
@@ -35,6 +38,7 @@ __all__ = ["GATE_CHARS", "PolicyError", "check_url", "compile_policy", "decode_t
 VERSION = 1
 DEFAULT_TARGETS = ("gpu", "hrx")
 HOST = re.compile(r"(?:[\w-]{1,63}\.)*[\w-]{1,63}\.?|[0-9a-f]*:[0-9a-f:.]+(?:%\w+)?")
+LIKE_A_REGEX = re.compile(r"\\[bdsw.]|\(\?|\.[*+]|\[\^?\w-\w|\{\d+,?\d*\}|\w\|\w|^\^\w|\w\$$")
 MOST_EXAMPLES = 2000
 MAX_DIFFICULTY = {"short": 0.5}
 NEED_A_COMMAND = ("env", "group", "start_s", "stop_s", "unload_after_s")
@@ -109,6 +113,16 @@ def _possible_labels(file: PolicyFile, classes: Sequence[str]) -> list[str]:
     return [*classes, LONG_DOC, *(label for label in ruled if isinstance(label, str))]
 
 
+def _scanner(rules: Sequence[Rule]) -> Scanner:
+    scanner = Scanner(marker for rule in rules for markers in rule.markers for marker in markers)
+    if scanner.markers:  # Compile now, so that a policy which cannot work is never put in force.
+        try:
+            scanner.scan_text("")
+        except PatternError as error:
+            raise PolicyError(f"rules: {error}") from None
+    return scanner
+
+
 class _Compiler:
     def __init__(self, warnings: list[str], unicode: bool, describable: bool = False) -> None:
         self._warnings, self._unicode, self._describable = warnings, unicode, describable
@@ -138,6 +152,7 @@ class _Compiler:
             default=default,
             targets=targets,
             rules=tuple(sorted(rules, key=lambda rule: not rule.private)),
+            scanner=_scanner(rules),
             gate_chars=_whole(file.gate_chars),
             wrappers=self._wrappers(file.wrappers),
             checks_fit=any(t.context or not t.images or not t.tools for t in declared.values()),
@@ -296,6 +311,10 @@ class _Compiler:
                 f'{at}.class: unknown class "{rule.label}"; {suggest(rule.label, labels)} '
                 '(a class of your own needs a row under "classes")'
             )
+        private = rule.label in rows and rows[rule.label].only
+        self._check_text_conditions(when, f"{at}.when", private)
+        if rule.unreadable == "allow" and not private:
+            self._warnings.append(f'{at}: "unreadable" does nothing, since the row has no "only"')
         return Rule(
             rule.label,
             prefix=_tuple(when.prefix),
@@ -305,8 +324,29 @@ class _Compiler:
             allows_unreadable=rule.unreadable == "allow",
             has_field=_tuple(when.has_field),
             max_tokens_at_most=_whole(when.max_tokens_at_most),
-            private=bool(when.contains) and rule.label in rows and rows[rule.label].only,
+            private=private,
         )
+
+    def _check_text_conditions(self, when: Conditions, at: str, private: bool) -> None:
+        for pattern in _tuple(when.matches):
+            try:
+                if compile_pattern(pattern).fullmatch(""):
+                    self._warnings.append(f"{at}.matches: even an empty text matches {pattern!r}")
+            except PatternError as error:
+                raise PolicyError(
+                    f"{at}.matches: {error}. The syntax is RE2's, which has no look-around "
+                    "and no back-references"
+                ) from None
+        for text in filter(LIKE_A_REGEX.search, _tuple(when.contains)):
+            self._warnings.append(
+                f"{at}.contains: {text!r} looks like a regular expression, but is taken as plain "
+                'text; did you mean "matches"?'
+            )
+        if when.prefix and private:
+            self._warnings.append(
+                f'{at}.prefix reads only the start of the opening; use "contains" or "matches" '
+                "to keep marked text private wherever it stands"
+            )
 
     def _target(self, fields: Any, at: str) -> Target:
         file = convert(fields, TargetFile, at, self._warnings)

@@ -1,0 +1,161 @@
+"""Finds the markers of private rules, and all credentials, in one pass over a request's text."""
+
+import re
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from itertools import islice
+
+import msgspec
+
+from . import decoding
+from .contents import Contents
+from .patterns import PatternSet, compile_pattern, literal
+from .secrets import MAX_SECRETS, Place, Secret, detectors
+
+SEPARATOR = "\n\0\n"
+"""Between two strings. A pattern sees the end of a line there, and no space matches across it."""
+BATCH_STRINGS = 64
+LONG_STRING = 4096
+MAX_LAYERS = 3
+MAX_CANDIDATES = 100_000
+NEEDS = (decoding.HAS_PERCENT_ESCAPE, decoding.HAS_DATA_URL, decoding.MAY_NOT_BE_NORMAL)
+PERCENT, DATA_URL, NOT_NORMAL = range(len(NEEDS))
+
+
+class Findings(msgspec.Struct, frozen=True):
+    markers: frozenset[str] = frozenset()
+    """The scanner's patterns that were found."""
+    secrets: frozenset[Secret] = frozenset()
+    unreadable: frozenset[str] = frozenset()
+    """A phrase for each kind of thing that could not be searched, such as "a PDF"."""
+
+    def __or__(self, other: "Findings") -> "Findings":
+        if other is NOTHING or self is NOTHING:
+            return self if other is NOTHING else other
+        return Findings(
+            self.markers | other.markers,
+            self.secrets | other.secrets,
+            self.unreadable | other.unreadable,
+        )
+
+
+NOTHING = Findings()
+
+
+def marker_pattern(marker: str) -> str:
+    """A pattern for a marker as it is written and in normal form, with any space for its spaces."""
+    spellings = dict.fromkeys([marker, "".join(decoding.normalised(marker)) or marker])
+    return "|".join(
+        r"[\s\v\x85\pZ]+".join(map(literal, re.split(r"\s+", spelling))) for spelling in spellings
+    )
+
+
+class Scanner:
+    """Holds no state between scans, so threads may share one. It compiles on first use."""
+
+    def __init__(self, markers: Iterable[str] = ()) -> None:
+        self.markers = tuple(dict.fromkeys(markers))
+        """Patterns in RE2's syntax."""
+
+    @cached_property
+    def patterns(self) -> PatternSet:
+        return PatternSet([*NEEDS, *(detector.pattern for detector in detectors()), *self.markers])
+
+    def scan(self, raw: bytes) -> Findings:
+        """`raw` is any JSON value. If it is not valid, this raises RequestError."""
+        contents, search = Contents(raw), _Search(self)
+        search.strings(contents.text, "text")
+        if contents.signed or contents.encoded:
+            search.strings(contents.signed, "signed")
+            search.strings(contents.encoded, "encoded")
+        if self.markers and contents.joined:
+            search.strings(contents.joined, None)
+        return search.findings(contents.unreadable)
+
+    def scan_text(self, text: str) -> Findings:
+        """For text that is not JSON. In a query string, "+" is also read as a space."""
+        search = _Search(self)
+        search.text(text, "text")
+        if self.markers and "+" in text:
+            search.text(text.replace("+", " "), None)
+        return search.findings(set())
+
+
+class _Search:
+    """One scan. Where `place` is None, it looks only for markers."""
+
+    def __init__(self, scanner: Scanner) -> None:
+        self._scanner = scanner
+        self._markers: set[str] = set()
+        self._secrets: set[Secret] = set()
+        self._candidates_left = MAX_CANDIDATES
+
+    def findings(self, unreadable: set[str]) -> Findings:
+        if not (self._markers or self._secrets or unreadable):
+            return NOTHING
+        return Findings(frozenset(self._markers), frozenset(self._secrets), frozenset(unreadable))
+
+    def strings(self, strings: list[str], place: Place | None) -> None:
+        """Searches in batches, so that a hit costs a second look at only its own batch."""
+        for start in range(0, len(strings), BATCH_STRINGS):
+            batch = strings[start : start + BATCH_STRINGS]
+            if max(map(len, batch)) > LONG_STRING:
+                for string in batch:
+                    if len(string) > LONG_STRING:
+                        self.text(string, place)
+                batch = [string for string in batch if len(string) <= LONG_STRING]
+            self.text(SEPARATOR.join(batch), place)
+
+    def text(self, text: str, place: Place | None, layer: int = 0, source: str = "") -> None:
+        """`source` is the text as it was sent, if this one was decoded from it."""
+        needs = self._look(text, place, source)
+        if needs:
+            if PERCENT in needs:
+                for other in decoding.percent_decoded(text):
+                    self._look(other, place, source or text)
+            if DATA_URL in needs and layer < MAX_LAYERS:
+                for document in decoding.in_data_urls(text):
+                    self.text(document, place and "encoded", layer + 1)
+        if "\\" in text and layer < MAX_LAYERS:
+            for other in decoding.unescaped(text):
+                self.text(other, place, layer + 1, source or text)
+
+    def _look(self, text: str, place: Place | None, source: str, normal: bool = False) -> list[int]:
+        """Records what is in a text, and returns the kinds of decoding that it needs."""
+        data = text.encode(errors="replace")
+        hits = self._scanner.patterns.search(data)
+        for hit in hits:
+            index = hit - len(NEEDS)
+            if index >= len(detectors()):
+                self._markers.add(self._scanner.markers[index - len(detectors())])
+            elif index >= 0 and place:
+                for value in self._values(index, data, as_sent=not source):
+                    self._add(value, place, source)
+            elif hit == NOT_NORMAL and self._scanner.markers and not normal:
+                for other in decoding.normalised(text):
+                    self._look(other, None, "", normal=True)
+        return hits
+
+    def _values(self, index: int, data: bytes, as_sent: bool) -> Iterator[str]:
+        pattern, values = detectors()[index]
+        for match in islice(compile_pattern(pattern).finditer(data), self._candidates_left):
+            self._candidates_left -= 1
+            for value in values(match):
+                # In JSON, such as a tool's arguments, the secret is what the escapes stand for.
+                if not (as_sent and "\\" in value and _in_json_line(data, match.start())):
+                    yield value
+            if len(self._secrets) > MAX_SECRETS:
+                self._candidates_left = 0
+                break
+        if not self._candidates_left:
+            self._secrets.add(Secret("", "unchecked"))
+
+    def _add(self, value: str, place: Place, source: str) -> None:
+        # A mask allows for escaped signs, but not for escaped letters and digits.
+        if source and not all(run in source for run in re.findall("[A-Za-z0-9]+", value)):
+            place = "encoded"
+        self._secrets.add(Secret(value, place))
+
+
+def _in_json_line(data: bytes, at: int) -> bool:
+    return data.startswith(b'{"', data.rfind(b"\n", max(at - (1 << 16), 0), at) + 1)
