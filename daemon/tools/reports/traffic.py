@@ -1,76 +1,18 @@
-"""Reads request logs a line at a time, and sums them up by class and by target."""
+"""Sums up request logs by class, target, key and conversation."""
 
 import io
-import json
-import math
 from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from functools import partial
-from typing import TypeVar
 
 import msgspec
 
-from ....router.wire.logs import REQUEST_LOG_VERSION, LoggedDecision, LoggedRequest
+from ....router.percentiles import percentiles
+from ....router.wire.logs import REQUEST_LOG_VERSION, LoggedRequest
+from ...core.totals import Cell, Totals, Traffic, is_answered
 from ...errors import SetupError
 from ...system.logs import log
-
-S = TypeVar("S", bound=msgspec.Struct)
-
-LONGEST_LINE = 1 << 20
-LINES_NAMED = 5
-NO_TARGET = "(none)"
-
-
-class _Versioned(msgspec.Struct):
-    version: int
-
-
-def read_log(file: io.BufferedReader, name: str) -> Iterator[LoggedRequest]:
-    """A crash can tear a line, so one that cannot be read is skipped, with a warning."""
-    text = io.TextIOWrapper(file, json.detect_encoding(file.peek(4)), errors="replace")
-    read, skipped, first_skipped = 0, 0, []
-    for number, line in enumerate(_lines(text), start=1):
-        if not (line := line.lstrip("\ufeff").strip()):
-            continue
-        request = _parse(line, LoggedRequest)
-        stamped = request or _parse(line, _Versioned)
-        if stamped and stamped.version > REQUEST_LOG_VERSION:
-            raise SetupError(
-                f"{name}, line {number}: version {stamped.version} is newer than this Turnout "
-                "reads; upgrade it"
-            )
-        if request:
-            read += 1
-            yield request
-        elif not read and _parse(line, LoggedDecision):
-            raise SetupError(f"{name} is from --log-decisions; this reads that of --log-requests")
-        else:
-            skipped += 1
-            first_skipped += [str(number)] if skipped <= LINES_NAMED else []
-    if skipped and not read:
-        raise SetupError(f"{name}: no line is a request as `turnout serve --log-requests` logs it")
-    if skipped:
-        more = f" and {skipped - LINES_NAMED:,} more" if skipped > LINES_NAMED else ""
-        log.warning(
-            "%s: skipped as torn or unreadable: line %s%s", name, ", ".join(first_skipped), more
-        )
-
-
-def _lines(text: io.TextIOWrapper) -> Iterator[str]:
-    """Of a line that is too long, only the start."""
-    pieces = iter(partial(text.readline, LONGEST_LINE), "")
-    for line in pieces:
-        yield line
-        while not line.endswith("\n"):
-            line = next(pieces, "\n")
-
-
-def _parse(line: str, shape: type[S]) -> S | None:
-    try:
-        return msgspec.json.decode(line, type=shape, strict=False)
-    except (ValueError, RecursionError):
-        return None
+from ..datasets.logs import check_version, read_log
 
 
 class Spread(msgspec.Struct):
@@ -78,85 +20,85 @@ class Spread(msgspec.Struct):
     p95: float
 
 
-class Totals(msgspec.Struct, kw_only=True):
-    requests: int = 0
-    share: float = 0.0
-    failed: int = 0
-    """It got an error, or a reply that was not finished."""
-    retried: int = 0
-    """It took more than one attempt."""
-    first_token_ms: Spread | None = None
-    total_ms: Spread | None = None
-    input_tokens: int = 0
-    output_tokens: int = 0
-    uncounted: int = 0
-    """It was answered, but the target did not say with how many tokens."""
-    cost: float | None = None
-    default_cost: float | None = None
+class Group(Totals, kw_only=True):
+    share: float
+    first_token_ms: Spread | None
+    total_ms: Spread | None
 
 
-class Summary(Totals, kw_only=True):
+class Summary(Group, kw_only=True):
     first: str | None
     last: str | None
-    classes: dict[str, Totals]
-    targets: dict[str, Totals]
+    escalations: dict[str, int]
+    classes: dict[str, Group]
+    targets: dict[str, Group]
+    keys: dict[str, Group]
+    conversations: dict[str, Totals]
+    """With the most expensive first."""
 
 
-class _Group:
-    def __init__(self) -> None:
-        self._totals = Totals()
-        self._first_token_ms, self._total_ms = array("d"), array("d")
-
-    def add(self, request: LoggedRequest) -> None:
-        totals, answered = self._totals, request.status < 400 and request.complete
-        totals.requests += 1
-        totals.failed += not answered
-        totals.retried += len(request.attempts) > 1
-        totals.input_tokens += request.input_tokens or 0
-        totals.output_tokens += request.output_tokens or 0
-        totals.uncounted += answered and request.input_tokens is None
-        if request.cost is not None:
-            totals.cost = (totals.cost or 0.0) + request.cost
-        if request.default_cost is not None:
-            totals.default_cost = (totals.default_cost or 0.0) + request.default_cost
-        if answered and request.first_token_ms is not None:
-            self._first_token_ms.append(request.first_token_ms)
-        if answered and request.total_ms is not None:
-            self._total_ms.append(request.total_ms)
-
-    def totals(self, of: int) -> Totals:
-        return msgspec.structs.replace(
-            self._totals,
-            share=self._totals.requests / (of or 1),
-            first_token_ms=_spread(self._first_token_ms),
-            total_ms=_spread(self._total_ms),
-        )
-
-
-def _spread(values: Iterable[float]) -> Spread | None:
-    """By nearest rank."""
-    if not (ordered := sorted(values)):
-        return None
-    return Spread(*(ordered[math.ceil(len(ordered) * share) - 1] for share in (0.5, 0.95)))
+def read_requests(file: io.BufferedReader, name: str) -> Iterator[LoggedRequest]:
+    is_empty, read, skipped, first_problem = not file.peek().strip(), 0, 0, ""
+    for number, entry in read_log(file, name):
+        check_version(entry, REQUEST_LOG_VERSION, f"{name}: line {number}")
+        try:
+            request = msgspec.convert(entry, LoggedRequest, strict=False)
+        except msgspec.ValidationError as error:
+            if not read and "device" in entry:
+                message = f"{name} is from --log-decisions; this reads that of --log-requests"
+                raise SetupError(message) from None
+            skipped, first_problem = skipped + 1, first_problem or f"line {number}: {error}"
+        else:
+            read += 1
+            yield request
+    detail = f" ({first_problem})" if skipped else ""
+    if not (read or is_empty):
+        raise SetupError(f"{name}: no line is a request as `serve --log-requests` logs it{detail}")
+    if skipped:
+        log.warning("%s: skipped %d of its lines as not requests%s", name, skipped, detail)
 
 
 def summarise(requests: Iterable[LoggedRequest]) -> Summary:
-    whole, count, first, last = _Group(), 0, None, None
-    classes, targets = defaultdict[str, _Group](_Group), defaultdict[str, _Group](_Group)
-    for request in requests:
-        count += 1
-        first, last = min(first or request.time, request.time), max(last or "", request.time)
-        for group in (whole, classes[request.label], targets[request.target or NO_TARGET]):
-            group.add(request)
+    traffic, conversations = Traffic(), defaultdict[str, Totals](Totals)
+    first_token_ms = defaultdict[Cell, "array[float]"](lambda: array("d"))
+    total_ms = defaultdict[Cell, "array[float]"](lambda: array("d"))
+    first = last = None
+    for row in requests:
+        first, last = min(first or row.time, row.time), max(last or "", row.time)
+        cell = traffic.add(row)
+        if row.conversation:
+            conversations[row.conversation].add(row)
+        for times, ms in ((first_token_ms, row.first_token_ms), (total_ms, row.total_ms)):
+            if ms is not None and is_answered(row):
+                times[cell].append(ms)
+    whole = traffic.whole()
 
-    def busiest_first(groups: dict[str, _Group]) -> dict[str, Totals]:
-        totals = {name: group.totals(count) for name, group in groups.items()}
-        return dict(sorted(totals.items(), key=lambda item: (-item[1].requests, item[0])))
+    def group(totals: Totals, cells: list[Cell]) -> Group:
+        return Group(
+            **msgspec.structs.asdict(totals),
+            share=totals.requests / (whole.requests or 1),
+            first_token_ms=_spread(ms for cell in cells for ms in first_token_ms[cell]),
+            total_ms=_spread(ms for cell in cells for ms in total_ms[cell]),
+        )
 
+    def groups(field: str) -> dict[str, Group]:
+        cells = defaultdict[str, list[Cell]](list)
+        for cell in traffic.cells:
+            cells[getattr(cell, field)].append(cell)
+        return {name: group(totals, cells[name]) for name, totals in traffic.by(field).items()}
+
+    dearest = sorted(conversations.items(), key=lambda c: (-(c[1].cost or 0), -c[1].requests))
     return Summary(
-        **msgspec.structs.asdict(whole.totals(count)),
+        **msgspec.structs.asdict(group(whole, list(traffic.cells))),
         first=first,
         last=last,
-        classes=busiest_first(classes),
-        targets=busiest_first(targets),
+        escalations=dict(traffic.escalations.most_common()),
+        classes=groups("label"),
+        targets=groups("target"),
+        keys=groups("key"),
+        conversations=dict(dearest),
     )
+
+
+def _spread(values: Iterable[float]) -> Spread | None:
+    return Spread(*found) if (found := percentiles(values, 50, 95)) else None
