@@ -1,5 +1,6 @@
 """Writes a reply in the client's API, from the deltas of a reply in another."""
 
+import re
 from collections import Counter
 from hashlib import blake2b
 from typing import Any, Literal
@@ -12,6 +13,7 @@ from ..deltas import CallPart, Reasoning, StopReason, Text, Usage
 
 MAX_REPLY_CHARS = 32 << 20
 MAX_BLOCKS = 4096
+_STRUCTURE = re.compile(r'\\.?|["{}]', re.DOTALL)
 
 
 def malformed(cause: str) -> RequestError:
@@ -33,6 +35,24 @@ class Client(msgspec.Struct):
     call_ids: set[str | None]
 
 
+class Nesting(msgspec.Struct):
+    """Finds the end of a JSON object that arrives in pieces."""
+
+    depth: int = 0
+    in_string: bool = False
+    escape: str = ""
+
+    def ends_with(self, piece: str) -> bool:
+        marks = _STRUCTURE.findall(self.escape + piece)
+        self.escape = "\\" if marks[-1:] == ["\\"] else ""
+        for mark in marks:
+            if mark == '"':
+                self.in_string = not self.in_string
+            elif not self.in_string:
+                self.depth += (mark == "{") - (mark == "}")
+        return not (self.depth or self.in_string) and marks[-1:] == ["}"]
+
+
 class Block(msgspec.Struct):
     """A run of text or reasoning, or one tool call."""
 
@@ -43,6 +63,7 @@ class Block(msgspec.Struct):
     """A call's tool, as the client declared it."""
     pieces: list[str] = []
     is_open: bool = True
+    nesting: Nesting = msgspec.field(default_factory=Nesting)
 
     @property
     def text(self) -> str:
@@ -123,7 +144,9 @@ class ReplyWriter:
         if not piece:
             return events
         block.pieces.append(piece)
-        return events + self.extend(block, piece)
+        events += self.extend(block, piece)
+        ended = block.kind == "call" and block.nesting.ends_with(piece)
+        return events + self._close(block) if ended else events
 
     def close_all(self) -> bytes:
         return b"".join([self._close(block) for block in self.blocks if block.is_open])
@@ -151,13 +174,11 @@ class ReplyWriter:
         return blake2b(f"{self.client.id} {len(self._calls)}".encode()).hexdigest()[:9]
 
     def _start(self, block: Block) -> bytes:
-        """A call with unfinished arguments stays open, since parallel calls may be interleaved."""
+        """A call stays open until its arguments end, since parallel calls may be interleaved."""
         if len(self.blocks) == MAX_BLOCKS:
             raise malformed(f"it has over {MAX_BLOCKS} parts")
-        events, last = b"", self.blocks[-1] if self.blocks else None
-        if last and last.is_open:
-            unfinished = last.kind == "call" and (not last.text.strip() or last.arguments() is None)
-            events = b"" if unfinished else self._close(last)
+        last = self.blocks[-1] if self.blocks else None
+        events = self._close(last) if last and last.is_open and last.kind != "call" else b""
         self._spaces.clear()
         self.blocks.append(block)
         return events + self.open(block)
