@@ -14,7 +14,7 @@ from ...errors import SetupError
 from ...system.logs import log
 
 CONNECT_S = 10
-PRIVATE = {
+LOOPBACK_ONLY = {
     "RAY_USAGE_STATS_ENABLED": "0",
     # On Linux too. Without it Ray swaps 127.0.0.1 for the machine's address, and listens on all.
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
@@ -23,15 +23,19 @@ PRIVATE = {
 
 @contextmanager
 def connected(address: str, *, relay_logs: bool) -> Iterator[None]:
-    """Ray reads its variables as it is imported, so import what needs it inside this."""
+    """Ray reads its variables when it is imported, so import it only inside this block."""
     if address == OWN_RAY:
-        os.environ.update(PRIVATE)
+        os.environ.update(LOOPBACK_ONLY)
     elif address != "auto":
-        _knock(address)
+        _check_reachable(address)
     if not find_spec("ray"):
         raise SetupError('--ray needs the "ray" extra: in the checkout, pip install ".[ray]"')
-    import ray
+    import ray._private.node
 
+    if address == OWN_RAY:
+        # With the dashboard off, this process only gathers usage statistics. It asks the clouds'
+        # metadata addresses before it sees that those are off too, and no option stops it.
+        ray._private.node.Node.start_api_server = lambda *_, **__: None
     with plain_errors():
         ray.init(
             address, include_dashboard=False, log_to_driver=relay_logs, logging_level=logging.ERROR
@@ -44,7 +48,7 @@ def connected(address: str, *, relay_logs: bool) -> Iterator[None]:
 
 
 def check_room(address: str, replicas: int, each: Mapping[str, int]) -> None:
-    """Ray waits in silence for what it lacks. A cluster may yet grow, but our own cannot."""
+    """Ray waits silently for resources. A cluster may grow, but a Ray of our own cannot."""
     import ray
 
     for option, resource in (("num_cpus", "CPU"), ("num_gpus", "GPU")):
@@ -60,7 +64,7 @@ def check_room(address: str, replicas: int, each: Mapping[str, int]) -> None:
 
 @contextmanager
 def plain_errors() -> Iterator[None]:
-    """Ray passes an error on as the text of a traceback. Of one of ours, keep only the message."""
+    """Ray reports another process's error as a traceback in text. This keeps only the message."""
     try:
         yield
     except Exception as error:
@@ -68,7 +72,7 @@ def plain_errors() -> Iterator[None]:
         raise SetupError(message.strip() if ours else f"Ray failed: {message}") from None
 
 
-def _knock(address: str) -> None:
+def _check_reachable(address: str) -> None:
     """Ray would try a wrong address for many minutes."""
     try:
         head = urlsplit(f"//{address}")

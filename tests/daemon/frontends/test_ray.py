@@ -4,6 +4,8 @@ import asyncio
 import gzip
 import http.client
 import json
+import os
+import re
 import signal
 import socket
 import subprocess
@@ -44,6 +46,16 @@ EXCHANGES = [
     ("/v1/models/a%2Fb%20c", None, {"X-Odd": b"\xff"}),
     ("/ui", None, None, "HEAD"),
 ]
+NOTE_LOOKUPS = """
+import sys
+
+def note(event, arguments):
+    if event in ("socket.getaddrinfo", "socket.connect"):
+        with open(%r, "a") as file:
+            print(arguments, file=file)
+
+sys.addaudithook(note)
+"""
 THROUGH_A_HANDLE = f"""
 import ray, turnout
 from ray import serve
@@ -86,7 +98,7 @@ def opened_stream(server):
 
 
 @pytest.mark.skipif(not find_spec("ray"), reason="needs the `ray` extra")
-def test_two_replicas_are_one_server(request, backends, policy):
+def test_two_replicas_are_one_server(request, backends, policy, tmp_path):
     if not is_sealed():
         if not is_possible():
             pytest.skip("Ray is started only in a network namespace of its own")
@@ -99,7 +111,9 @@ def test_two_replicas_are_one_server(request, backends, policy):
     targets = {backend.name: {"url": backend.url} for backend in backends}
     chosen = policy(default="a", classes={"code": {"device": "b"}}, targets=targets)
     flags = *fake(), *chosen, "--upload-timeout", 0.5
-    env = {"RAY_OVERRIDE_RESOURCES": '{"CPU": 2}'}
+    (tmp_path / "sitecustomize.py").write_text(NOTE_LOOKUPS % str(lookups := tmp_path / "lookups"))
+    env = {"RAY_OVERRIDE_RESOURCES": '{"CPU": 2}', "HOME": str(tmp_path)}
+    env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(tmp_path), os.getenv("PYTHONPATH")]))
     with Server(*flags) as plain, OnRay(*flags, "--ray", "--replicas", 2, env=env) as server:
         for exchange in EXCHANGES:
             assert seen(call(server, *exchange)) == seen(call(plain, *exchange)), exchange[0]
@@ -145,6 +159,8 @@ def test_two_replicas_are_one_server(request, backends, policy):
         exposed = [psutil.Process(x.pid).name() for x in listening if x.laddr.ip not in loopback]
         assert not exposed, exposed
     eventually(lambda: all(map(gone, before)))
+    assert "127.0.0.1" in lookups.read_text()
+    assert not re.findall(r"169\.254\S+|metadata\S+", lookups.read_text())
 
 
 def test_what_ray_cannot_run_is_refused_before_it_starts(policy):
