@@ -74,8 +74,7 @@ class Contents:
                 self._join_parts(values)
             for value in values:
                 if type(value) is str:
-                    if len(value) < 13 or value[4] != ":" or not self._is_data_url(value):
-                        strings.append(value)
+                    strings.append(value)
                 elif value and (type(value) is dict or type(value) is list):
                     holders.append(value)
 
@@ -88,12 +87,16 @@ class Contents:
             if type(value) is not str:
                 if key == "images" and type(value) is list:
                     value = [item for item in value if not _is_picture(item)]
+            elif value.startswith("data:"):
+                media, data = split_data_url(value)
+                if data and self._open_base64(data, media, "file_data"):
+                    continue
             elif key in SIGNATURE_KEYS or (signed and key == "data"):
                 if (signed or key.startswith("thought")) and _is_blob(value):
                     continue
             elif key in BASE64_KEYS:
                 media = next((m for k in MEDIA_KEYS if type(m := holder.get(k)) is str), "")
-                if not value.startswith("data:") and self._open_base64(value, media, key):
+                if self._open_base64(value, media, key):
                     continue
             elif key not in ORDINARY_KEYS and not signed and _is_one_value(value):
                 quote = "'" if '"' in value else '"'  # The key may say that the value is a secret.
@@ -103,10 +106,6 @@ class Contents:
             self._signed_values += values
             return []
         return values
-
-    def _is_data_url(self, value: str) -> bool:
-        media, data = split_data_url(value)
-        return bool(data) and self._open_base64(data, media, "file_data")
 
     def _open_base64(self, data: str, media: str, key: str) -> bool:
         """Reads what may be a file. Returns whether the base64 itself need not be searched."""
@@ -161,7 +160,7 @@ class Contents:
 
 
 def _is_one_value(text: str) -> bool:
-    return 5 < len(text) < 4096 and "\n" not in text and not text.startswith("data:")
+    return 5 < len(text) < 4096 and "\n" not in text
 
 
 def _is_blob(value: str) -> bool:

@@ -50,8 +50,9 @@ def detectors() -> list[Detector]:
         "private_key": _private_key,
     }
     tables = msgspec.toml.decode((FOLDER / "secrets.toml").read_bytes())
+    parts = tables.pop("parts")
     return [
-        Detector("".join(pieces), checks[check])
+        Detector(re.sub(r"<<(\w+)>>", lambda name: parts[name[1]], "".join(pieces)), checks[check])
         for check, table in tables.items()
         for pieces in table.values()
     ]
