@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Literal
 
 from ..conversation.needs import Needs
@@ -74,6 +75,20 @@ class Policy:
     """For a model trained on outcomes."""
     min_likeness: float = MIN_LIKENESS
     """Below it a request is like no class, and goes where an unsure one does."""
+
+    @cached_property
+    def scans(self) -> bool:
+        """Whether markers or secrets can change where a request goes, or what is sent."""
+        hosted = any(target.hosted for target in self.targets.values())
+        return bool(self.scanner.markers) or (hosted and self.secrets != "allow")
+
+    @cached_property
+    def escalates(self) -> bool:
+        return any(row.escalate_to for row in self.rows.values())
+
+    @cached_property
+    def has_urls(self) -> bool:
+        return any(target.url for target in self.targets.values())
 
     def choose(
         self,
