@@ -1,15 +1,14 @@
 """Reads what a tool's output says: that the call failed, was malformed, or is still running.
 
-Only the two ends of an output are read, so a step costs the same whatever its size. The history
-comes again with every request, so what was read is cached.
+Only the two ends of an output are read, so a step costs the same whatever its size.
 """
 
 import re
-from functools import lru_cache
 
 from .steps import Step
 
 HEAD_CHARS, TAIL_CHARS = 256, 768
+REJECTION_CHARS = 80
 MALFORMED = "malformed"
 
 REJECTED = re.compile(
@@ -66,45 +65,35 @@ def failure_of(step: Step) -> str | None:
     command = step.command
     if command and INSPECTS.match(command, 0, TAIL_CHARS):  # any error in it is the file's own
         return None
-    return _failure(str(name)[:64], bool(command), step.is_error, _ends(step.output))
-
-
-@lru_cache(maxsize=8192)
-def _failure(tool: str, has_command: bool, is_error: bool, output: str) -> str | None:
+    tool, is_error, output = str(name)[:64], step.is_error, _ends(step.output)
     head = output[:HEAD_CHARS]
-    reads = not has_command and READS.search(tool)
+    reads = not command and READS.search(tool)
     is_error = is_error or (bool(ERROR_FIRST.match(head)) and not (reads and "\n" in head.strip()))
-    status = EXIT_STATUS.search(output)
-    rejected = not status and REJECTED.search(head)
-    if rejected and (is_error or not (reads or has_command or rejected.start() > 40)):
+    runs = command or (RUNS.search(tool) and not reads)
+    status = EXIT_STATUS.search(output) if runs else None
+    opening = head if is_error else "" if reads or command else head[:REJECTION_CHARS]
+    if not status and REJECTED.search(opening):
         return MALFORMED
-    if not is_error and (has_command or (RUNS.search(tool) and not reads)):
+    if runs and not is_error:
         # A pipe into `tail` hides the exit status, so a status of 0 does not settle it.
         is_error = bool(status and status[1] != "0") or bool(FAILED_RUN.search(output))
     if not is_error:
         return None
-    lines = NOISE.sub("", output.replace("\\n", "\n")).splitlines()
-    return "\n".join(line for line in lines if ERROR_LINE.search(line)) or "\n".join(lines)
+    lines = output.replace("\\n", "\n").splitlines()
+    return NOISE.sub("", "\n".join(filter(ERROR_LINE.search, lines)) or output)
 
 
 def same_output(one: Step, other: Step) -> bool:
     if one.output == other.output:
         return True
-    return bool(one.command) and _steady(_ends(one.output)) == _steady(_ends(other.output))
-
-
-@lru_cache(maxsize=2048)
-def _steady(output: str) -> str:
-    return NOISE.sub("", output)
+    if not one.command or abs(len(one.output) - len(other.output)) > HEAD_CHARS:
+        return False
+    return NOISE.sub("", _ends(one.output)) == NOISE.sub("", _ends(other.output))
 
 
 def is_waiting(step: Step) -> bool:
     """Whether the step waits for something to finish, and so is meant to be repeated."""
-    return _is_waiting(str(step.call[0])[:64], _ends(step.command), step.output[:HEAD_CHARS])
-
-
-@lru_cache(maxsize=2048)
-def _is_waiting(tool: str, command: str, head: str) -> bool:
+    tool, command, head = str(step.call[0])[:64], _ends(step.command), step.output[:HEAD_CHARS]
     return bool(
         WAITING_TOOL.search(tool) or WAITING_COMMAND.search(command) or WAITING_OUTPUT.search(head)
     )

@@ -2,7 +2,7 @@
 
 import re
 from collections import OrderedDict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import msgspec
@@ -56,29 +56,34 @@ def text_in(content: Any) -> str:
     return joined_text(listed(content))
 
 
-def read_steps(messages: Iterable[Json]) -> Iterator[Step]:
-    """The calls that have results, in the order of their results."""
-    waiting: OrderedDict[Any, Call] = OrderedDict()
-    turn, answered, said = 0, False, None
-    for message in messages:
-        role, content = message.get("role"), message.get("content")
+class StepReader:
+    """Takes a conversation's messages in order, and gives each step once its result has come."""
+
+    def __init__(self) -> None:
+        self._waiting: OrderedDict[object, Call] = OrderedDict()
+        self._turn, self._answered = 0, False
+        self._reply: Any = None
+        """What the model last said, unless a result has followed it."""
+
+    def read(self, message: Json) -> Iterator[Step]:
+        role, content, waiting = message.get("role"), message.get("content"), self._waiting
         if role == "assistant":
-            said = content
+            self._reply = content
         for is_call, call_id, value in _calls_and_results(message, role, content):
             call_id = call_id if type(call_id) is str else None
             if is_call:
-                if answered:
+                if self._answered:
                     waiting.clear()
-                    turn, answered = turn + 1, False
+                    self._turn, self._answered = self._turn + 1, False
                 waiting[call_id or len(waiting)] = value
             elif waiting:  # Ollama and Gemini may give no ids, and then order pairs them
                 call = waiting.pop(call_id, None) or waiting.popitem(last=False)[1]
-                answered, said = True, None
-                yield Step(turn, call, *value)
-        if role == "user" and said and TEXT_RESULT.match(text := text_in(content)):
-            turn += 1
-            call, said = _text_call(text_in(said)), None
-            yield Step(turn, call, text.partition(TRAILING_STATE)[0])
+                self._answered, self._reply = True, None
+                yield Step(self._turn, call, *value)
+        if role == "user" and self._reply and TEXT_RESULT.match(text := text_in(content)):
+            call = _text_call(text_in(self._reply))
+            self._turn, self._reply = self._turn + 1, None
+            yield Step(self._turn, call, text.partition(TRAILING_STATE)[0])
 
 
 def _calls_and_results(message: Json, role: Any, content: Any) -> list[tuple[bool, Any, Any]]:
@@ -93,7 +98,7 @@ def _calls_and_results(message: Json, role: Any, content: Any) -> list[tuple[boo
         if kind == "tool_use":
             found.append((True, part.get("id"), _call(part.get("name"), part.get("input"))))
         elif kind == "tool_result":
-            result = _result(part.get("content"), part.get("is_error") is True)
+            result = _result(part.get("content"), bool(part.get("is_error")))
             found.append((False, part.get("tool_use_id"), result))
     for call in listed(message.get("tool_calls") or message.get("function_call")):
         if type(call) is dict and type(tool := call.get("function", call)) is dict:

@@ -1,3 +1,5 @@
+from itertools import count
+
 import pytest
 from agent_steps import SHAPES, conversation
 from hypothesis import given
@@ -116,6 +118,7 @@ def test_a_reminder_beside_a_result_does_not_start_a_task():
     assert why_stuck(body) == "repeated call"
 
 
+TICKETS = count()
 STEPS = [PASSES, LISTS, SLEEPS, REJECTED, fails(1), edits(1), misses(1), "go on", "Still wrong"]
 
 
@@ -123,6 +126,15 @@ STEPS = [PASSES, LISTS, SLEEPS, REJECTED, fails(1), edits(1), misses(1), "go on"
 def test_no_step_within_a_task_moves_it_back_down(shape, steps):
     stuck = [bool(reason(shape, steps[:end])) for end in range(len(steps) + 1)]
     assert stuck == sorted(stuck)
+
+
+@given(st.lists(st.sampled_from([*STEPS, NEW_TASK]), max_size=40), st.integers(0, 40))
+def test_earlier_requests_never_change_the_answer(steps, changed):
+    """Each first request is new, so the answer for it is worked out with no checkpoint."""
+    other = [*steps[:changed], LISTS, *steps[changed + 1 :]]
+    for seen in (steps[:changed], steps, other, steps):
+        fresh = conversation("chat", [f"{TASK}, ticket {next(TICKETS)}", *seen])
+        assert reason("chat", seen) == why_stuck(fresh)
 
 
 WORDS = st.sampled_from(

@@ -1,7 +1,7 @@
-"""Finds the current task: all that follows the user's latest request of its own."""
+"""Tells whether a user's turn starts a new task, or says that the last answer was wrong."""
 
 import re
-from typing import NamedTuple
+from typing import Literal
 
 from ..conversation.bodies import listed, text_of
 from ..conversation.boilerplate import Cleaner
@@ -34,27 +34,13 @@ QUOTES_USER = re.compile(r"</(?:feedback|user_message)>")
 _WRAPPERS = Wrappers()
 
 
-class Task(NamedTuple):
-    messages: list[Json]
-    complaints: int
-    """How many of the user's turns say that the answer before them is wrong."""
-
-
-def current_task(conversation: Json) -> Task:
-    history = listed(conversation.get("messages") or conversation.get("input"))
-    messages = [message for message in history if type(message) is dict]
-    complaints, complained = 0, False
-    for position in range(len(messages) - 1, -1, -1):
-        message = messages[position]
-        role = message.get("role")
-        if role == "assistant":
-            complaints, complained = complaints + complained, False
-        elif role == "user" and (text := _typed(message)):
-            if COMPLAINT.match(text[:COMPLAINT_CHARS].replace("’", "'")):
-                complained = True
-            elif not is_follow_up(text):
-                return Task(messages[position + 1 :], complaints)
-    return Task(messages, complaints)
+def kind_of_turn(message: Json) -> Literal["request", "complaint"] | None:
+    """None for a follow-up such as "go on", and for a turn that the agent wrote."""
+    if not (text := _typed(message)):
+        return None
+    if COMPLAINT.match(text[:COMPLAINT_CHARS].replace("’", "'")):
+        return "complaint"
+    return None if is_follow_up(text) else "request"
 
 
 def _typed(message: Json) -> str:
