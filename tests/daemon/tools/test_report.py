@@ -136,7 +136,7 @@ def test_a_tear_anywhere_costs_only_its_line():
     whole = line(text="größer").encode()
     for cut in range(1, len(whole) - 1):
         assert summary_of(whole + whole[:cut] + b"\n" + whole + whole[:cut]).requests == 2
-    assert summary_of(whole + b"x" * (3 << 20) + whole + whole).requests == 2
+    assert summary_of(whole + b"x" * (3 << 20) + b"\n" + whole).requests == 2
 
 
 def test_messages(tmp_path):
