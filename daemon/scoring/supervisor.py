@@ -81,10 +81,8 @@ class Supervisor:
     async def close(self) -> None:
         self._watch.clear()
         scorers, self._scorers = self._scorers, {}
-        for pending in [
-            *(pending for held in scorers.values() for pending in held.jobs),
-            *self._queued,
-        ]:
+        sent = [pending for in_flight in scorers.values() for pending in in_flight.jobs]
+        for pending in sent + self._queued:
             self._settle(pending, RequestError("unavailable", "Turnout is shutting down"))
         await asyncio.gather(*(child.managed.close() for child in scorers))
 
@@ -107,16 +105,15 @@ class Supervisor:
 
         Raises RequestError if no scorer will ever take it.
         """
-        if pending.key and (
-            cached := self.cache.get(pending.key)
-        ):  # answered while it was held back
-            pending.outcome = cached
-            return pending
-        if pending.key and (twin := self._by_key.get(pending.key)):
-            twin.waiters.append(waiter)
-            return twin
-        if pending.key and (self._quarantine.get(pending.key) or 0) > self._clock.now():
-            raise RequestError("internal", QUARANTINED)
+        if key := pending.key:
+            if cached := self.cache.get(key):  # it was answered while this request was held back
+                pending.outcome = cached
+                return pending
+            if twin := self._by_key.get(key):
+                twin.waiters.append(waiter)
+                return twin
+            if (self._quarantine.get(key) or 0) > self._clock.now():
+                raise RequestError("internal", QUARANTINED)
         if refusal := self._why_unanswerable(pending):
             raise refusal
         pending.job.id = next(self._ids)
@@ -141,8 +138,8 @@ class Supervisor:
         if pending.job.id in self._queues[pending.lane]:
             self._forget(pending)
         elif pending.lane is Lane.TYPED:
-            for child, held in self._scorers.items():
-                if child.greeting.interleaves and pending in held.jobs:
+            for child, in_flight in self._scorers.items():
+                if child.greeting.interleaves and pending in in_flight.jobs:
                     child.send(encode(Job(pending.job.id, "cancel")))
 
     @property
@@ -166,13 +163,13 @@ class Supervisor:
                 key=lambda c: (c.spec.rank, len(scorers[c].batches), scorers[c].last_sent_at)
             )
         for child in ready:
-            held = scorers[child]
-            for lane in held.lane_order():
+            in_flight = scorers[child]
+            for lane in in_flight.lane_order():
                 if not self._queues[lane]:
                     continue
-                is_open = held.accepts(lane, interleaves=child.greeting.interleaves)
+                is_open = in_flight.accepts(lane, interleaves=child.greeting.interleaves)
                 if is_open and (batch := self._take(lane, child, ready)):
-                    held.add(lane, batch, self._clock.now())
+                    in_flight.add(lane, batch, self._clock.now())
                     child.send(b"".join([encode(pending.job) for pending in batch.values()]))
 
     def _take(
@@ -199,24 +196,24 @@ class Supervisor:
         return batch
 
     def _receive(self, child: ScorerProcess, reports: list[Report]) -> None:
-        held, answers = self._scorers.get(child) or InFlight(), []
+        in_flight, answers = self._scorers.get(child) or InFlight(), []
         for report in reports:
-            if not (sent := held.pop(report.id or 0)):
+            if not (sent := in_flight.pop(report.id or 0)):
                 continue
             pending, batch = sent
             if problem := "it is busy" if report.declined else pending.problem_with(report):
-                held.bad_answers += not report.declined
+                in_flight.bad_answers += not report.declined
                 pending.refusals[child] = f"{child.spec.device}: {problem}"
                 self._retry(pending)
             else:
-                held.bad_answers = 0
+                in_flight.bad_answers = 0
                 answers.append((pending, report))
                 self._record_pace(pending.lane, batch)
         if answers:
             child.answered += len(answers)
             child.managed.restarts.worked()
-        if held.bad_answers >= MAX_BAD_ANSWERS:
-            child.managed.fail(f"it gave {held.bad_answers} bad answers in a row")
+        if in_flight.bad_answers >= MAX_BAD_ANSWERS:
+            child.managed.fail(f"it gave {in_flight.bad_answers} bad answers in a row")
         self._dispatch()  # now, so that the scorer works while the replies are written
         for pending, report in answers:
             if report.error is None:
@@ -292,20 +289,20 @@ class Supervisor:
     def _tick(self) -> None:
         self._watch.set(TICK_S, self._tick)
         now = self._clock.now()
-        for child, held in list(self._scorers.items()):
-            child.tick(owes_work=bool(held.batches))
-            if typed := held.batches.get(Lane.TYPED):
+        for child, in_flight in list(self._scorers.items()):
+            child.tick(owes_work=bool(in_flight.batches))
+            if typed := in_flight.batches.get(Lane.TYPED):
                 if not any(pending.waiters for pending in typed.unanswered.values()):
-                    self._clear_abandoned(child, held, now)
+                    self._clear_abandoned(child, in_flight, now)
             elif (
-                held.batches and now - held.last_sent_at > STUCK_ROUTE_S
+                in_flight.batches and now - in_flight.last_sent_at > STUCK_ROUTE_S
             ):  # a route's work is small
                 child.managed.fail(f"it kept a route for {STUCK_ROUTE_S:.0f} s")
 
-    def _clear_abandoned(self, child: ScorerProcess, held: InFlight, now: float) -> None:
+    def _clear_abandoned(self, child: ScorerProcess, in_flight: InFlight, now: float) -> None:
         """Restarts a scorer once abandoned work has delayed others longer than a restart would."""
-        if held.abandoned_since is None:
-            held.abandoned_since = now
-        others_wait = Lane.ROUTES in held.batches or any(self._queues.values())
-        if others_wait and now - held.abandoned_since >= (child.managed.boot_s or 0):
+        if in_flight.abandoned_since is None:
+            in_flight.abandoned_since = now
+        others_wait = Lane.ROUTES in in_flight.batches or any(self._queues.values())
+        if others_wait and now - in_flight.abandoned_since >= (child.managed.boot_s or 0):
             child.managed.fail("it was busy with work that nobody wanted", blameless=True)

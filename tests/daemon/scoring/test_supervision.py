@@ -8,7 +8,7 @@ from harness import ROOT, Daemon, eventually, fake, gone, refused
 
 from turnout.daemon.system.restarts import BUDGET, LONGEST_RETIREMENT_S, Restarts
 
-PATIENT = "--deadline-ms", 60_000
+LONG_DEADLINE = "--deadline-ms", 60_000
 ADD_ON = """
 import ctypes
 from turnout.kernels.reference import Interpreter
@@ -35,7 +35,7 @@ def numbers(replies):
 
 @pytest.mark.parametrize("fault", ["crash", "hang"])
 def test_work_in_flight_waits_for_the_restart(tmp_path, fault):
-    with Daemon(*fake("only", fault, f"once={tmp_path}/x"), *PATIENT) as daemon:
+    with Daemon(*fake("only", fault, f"once={tmp_path}/x"), *LONG_DEADLINE) as daemon:
         assert numbers(daemon.ask_all(numbered(20))) == list(range(20))
         assert daemon.scorers()[0]["restarts"] == 1 and gone(daemon.ready["scorers"][0]["pid"])
         assert daemon.finish() == []
@@ -43,7 +43,7 @@ def test_work_in_flight_waits_for_the_restart(tmp_path, fault):
 
 @pytest.mark.parametrize("fault", ["crash", "hang", "nan", "classes", "sum", "decline"])
 def test_work_moves_to_the_next_scorer(fault):
-    with Daemon(*fake("best", fault), *fake("next"), *PATIENT) as daemon:
+    with Daemon(*fake("best", fault), *fake("next"), *LONG_DEADLINE) as daemon:
         reply = daemon.route("prose")
         assert (reply["class"], reply["scorer"]) == ("prose", "next")
 
@@ -63,7 +63,7 @@ def test_junk_and_repeats_change_nothing_and_the_log_is_bounded():
 
 
 def test_a_late_answer_is_cached_and_a_long_request_is_no_hang():
-    with Daemon(*fake(), *PATIENT) as daemon:
+    with Daemon(*fake(), *LONG_DEADLINE) as daemon:
         late = daemon.route("code 1 !long", deadline_ms=50)
         typed = daemon.ask({"state": "x", "questions": {"q": {"type": "noul"}}, "deadline_ms": 50})
         assert "deadline of 50 ms" in late["reason"] and typed["code"] == "deadline"
@@ -73,7 +73,7 @@ def test_a_late_answer_is_cached_and_a_long_request_is_no_hang():
 
 
 def test_a_poisonous_request_fails_alone_and_is_not_tried_again():
-    with Daemon(*fake(), *PATIENT) as daemon:
+    with Daemon(*fake(), *LONG_DEADLINE) as daemon:
         poison, *rest = daemon.ask_all([{"state": "!crash"}, *numbered(7)])
         assert "crashed" in poison["reason"] and numbers(rest) == list(range(7))
         restarts = daemon.scorers()[0]["restarts"]
@@ -89,7 +89,7 @@ def test_with_an_only_row_a_fault_is_an_error(policy):
 
 
 def test_a_hopeless_scorer_is_retired_and_the_daemon_keeps_answering():
-    with Daemon(*fake("flaky", "crash"), *PATIENT) as daemon:
+    with Daemon(*fake("flaky", "crash"), *LONG_DEADLINE) as daemon:
         assert {daemon.route(f"code {n}")["source"] for n in range(BUDGET)} == {"fallback"}
         status = daemon.ask({"op": "status"})
         assert (status["ready"], status["scorers"][0]["state"]) == (False, "retired")
