@@ -13,9 +13,8 @@ from ..wire import RequestError, decode
 from .contents import is_signed_reasoning
 from .patterns import compile_pattern, literal
 from .restorer import Restorer
-from .secrets import PLACEHOLDER_PREFIX, Secret, are_too_many
+from .secrets import PLACEHOLDER_DIGITS, PLACEHOLDER_PREFIX, Secret, are_too_many
 
-PLACEHOLDER_DIGITS = 12
 SHORT_ESCAPES = {"\n": "n", "\r": "r", "\t": "t", "\b": "b", "\f": "f"}
 
 _encode = msgspec.json.Encoder().encode

@@ -13,9 +13,9 @@ import msgspec
 
 from ..apis.sse import Event, EventParser
 from ..wire import MAX_LINE_BYTES, Json, RequestError, decode, encode
-from .secrets import PLACEHOLDER_PREFIX
+from .secrets import PLACEHOLDER_DIGITS, PLACEHOLDER_PREFIX
 
-PLACEHOLDER = re.compile(PLACEHOLDER_PREFIX + "[0-9a-f]{12}")
+PLACEHOLDER = re.compile(PLACEHOLDER_PREFIX + "[0-9a-f]" * PLACEHOLDER_DIGITS)
 FIRST_LETTER = PLACEHOLDER_PREFIX[0]
 MAX_HELD_EVENTS = 256
 

@@ -4,13 +4,17 @@ import re
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from itertools import islice
+from typing import TYPE_CHECKING
 
 import msgspec
 
 from . import decoding
 from .contents import Contents
 from .patterns import PatternSet, compile_pattern, literal
-from .secrets import MAX_SECRETS, Place, Secret, detectors
+from .secrets import MAX_SECRETS, UNCHECKED, Place, Secret
+
+if TYPE_CHECKING:
+    from .detectors import Detector
 
 SEPARATOR = "\n\0\n"
 """Between two strings. A pattern sees the end of a line there, and no space matches across it."""
@@ -58,8 +62,14 @@ class Scanner:
         """Patterns in RE2's syntax."""
 
     @cached_property
+    def detectors(self) -> list["Detector"]:
+        from .detectors import DETECTORS  # It reads a file and compiles its patterns.
+
+        return DETECTORS
+
+    @cached_property
     def patterns(self) -> PatternSet:
-        return PatternSet([*NEEDS, *(detector.pattern for detector in detectors()), *self.markers])
+        return PatternSet([*NEEDS, *(each.pattern for each in self.detectors), *self.markers])
 
     def scan(self, raw: bytes) -> Findings:
         """`raw` is any JSON value. If it is not valid, this raises RequestError."""
@@ -125,19 +135,19 @@ class _Search:
         data = text.encode(errors="replace")
         hits = self._scanner.patterns.search(data)
         for hit in hits:
-            index = hit - len(NEEDS)
-            if index >= len(detectors()):
-                self._markers.add(self._scanner.markers[index - len(detectors())])
+            index, detectors = hit - len(NEEDS), self._scanner.detectors
+            if index >= len(detectors):
+                self._markers.add(self._scanner.markers[index - len(detectors)])
             elif index >= 0 and place:
-                for value in self._values(index, data, as_sent=not source):
+                for value in self._values(detectors[index], data, as_sent=not source):
                     self._add(value, place, source)
             elif hit == NOT_NORMAL and self._scanner.markers and not normal:
                 for other in decoding.normalised(text):
                     self._look(other, None, "", normal=True)
         return hits
 
-    def _values(self, index: int, data: bytes, as_sent: bool) -> Iterator[str]:
-        pattern, values = detectors()[index]
+    def _values(self, detector: "Detector", data: bytes, as_sent: bool) -> Iterator[str]:
+        pattern, values = detector
         for match in islice(compile_pattern(pattern).finditer(data), self._candidates_left):
             self._candidates_left -= 1
             for value in values(match):
@@ -148,7 +158,7 @@ class _Search:
                 self._candidates_left = 0
                 break
         if not self._candidates_left:
-            self._secrets.add(Secret("", "unchecked"))
+            self._secrets.add(UNCHECKED)
 
     def _add(self, value: str, place: Place, source: str) -> None:
         # A mask allows for escaped signs, but not for escaped letters and digits.
