@@ -8,11 +8,11 @@ import asyncio
 import hashlib
 import os
 import sqlite3
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Literal, Protocol, TypeVar, get_args
+from typing import Literal, NamedTuple, Protocol, TypeVar, get_args
 
 from ...router.cache import Cache
 from ...router.wire import RequestError
@@ -25,37 +25,31 @@ Table = Literal["recent", "stored", "private"]
 """Each is bounded by itself, so ordinary traffic cannot push a private conversation out."""
 TABLES: tuple[Table, ...] = get_args(Table)
 Rows = dict[Table, dict[bytes, bytes]]
+Cursor = dict[Table, int]
+"""The last row of each table that a reader has seen."""
 
 VERSION = 1
 APPLICATION_ID = int.from_bytes(b"Trnt")
-MOST_ROWS = 65_536
+MAX_ROWS = 65_536
 SYNC_S = 0.5
 LOCK_WAIT_S = 5.0
 
 
-class Store(Protocol):
-    """Keys are digests. A method that must reach the store raises RequestError if it cannot."""
+class Changes(NamedTuple):
+    rows: Rows
+    totals: dict[str, float]
+    cursor: Cursor
 
-    async def get(
-        self, table: Table, keys: Collection[bytes], *, fresh: bool = False
-    ) -> dict[bytes, bytes]:
-        """Those that are known. Unless `fresh`, another process's newest may be missed."""
 
-    async def put(
-        self, table: Table, keys: Collection[bytes], value: bytes, *, durable: bool = False
-    ) -> None:
-        """If `durable`, other processes and later ones will see it once this returns."""
+class Database(Protocol):
+    """The blocking half of a store: the file itself, or on Ray a call to whoever has it open."""
 
-    def spent(self, account: str) -> float:
-        """An account's total, as this process last saw it."""
+    def exchange(self, rows: Rows, cursor: Cursor) -> Changes:
+        """Writes these rows, and returns what others have written since the cursor."""
 
-    async def spend(self, accounts: Collection[str], amount: float) -> Mapping[str, float]:
-        """Adds durably to each account, and returns the new totals over all processes.
+    def spend(self, accounts: Collection[str], amount: float) -> dict[str, float]: ...
 
-        An account's name begins with its UTC day or month, as in `2026-12 target cloud`.
-        """
-
-    async def close(self) -> None: ...
+    def close(self) -> None: ...
 
 
 def default_state_file(policy: Path) -> Path:
@@ -64,25 +58,24 @@ def default_state_file(policy: Path) -> Path:
     return Path(home, "turnout", f"{name}.sqlite")
 
 
-class StateFile:
-    def __init__(self, path: Path | None) -> None:
-        """With no path, nothing outlives the process. Raises SetupError."""
-        self._path = path
-        self._tables = {table: Cache[bytes](MOST_ROWS) for table in TABLES}
+class Store:
+    """A mirror of a database. Keys are digests. A method that must reach the database raises
+    RequestError if it cannot.
+    """
+
+    def __init__(self, database: Database, contents: Changes) -> None:
+        self._database = database
+        self._tables = {table: Cache[bytes](MAX_ROWS) for table in TABLES}
         self._unwritten: Rows = {}
-        self._totals: dict[str, float] = {}
-        try:
-            self._database = _Database(path)
-            self._mirror(*self._database.exchange({}))
-        except (OSError, sqlite3.Error) as error:
-            cause = error.strerror if isinstance(error, OSError) else error
-            raise SetupError(f"cannot open the state file {path}: {cause}") from None
+        self._cursor = contents.cursor
+        self._mirror(contents)
         self._thread = ThreadPoolExecutor(1, "state")
         self._syncing = asyncio.create_task(self._keep_in_sync())
 
     async def get(
         self, table: Table, keys: Collection[bytes], *, fresh: bool = False
     ) -> dict[bytes, bytes]:
+        """The values that are known. Unless `fresh`, another process's newest may be missed."""
         found = self._tables[table].get_many(keys)
         if fresh and len(found) < len(keys):
             await self._sync()
@@ -92,6 +85,7 @@ class StateFile:
     async def put(
         self, table: Table, keys: Collection[bytes], value: bytes, *, durable: bool = False
     ) -> None:
+        """If `durable`, other processes and later ones will see it once this returns."""
         for key in keys:
             self._tables[table].put(key, value)
             self._unwritten.setdefault(table, {})[key] = value
@@ -99,9 +93,14 @@ class StateFile:
             await self._sync()
 
     def spent(self, account: str) -> float:
+        """An account's total, as this process last saw it."""
         return self._totals.get(account, 0.0)
 
     async def spend(self, accounts: Collection[str], amount: float) -> Mapping[str, float]:
+        """Adds durably to each account, and returns the new totals over all processes.
+
+        An account's name begins with its UTC day or month, as in `2026-12 target cloud`.
+        """
         totals = await self._run(lambda: self._database.spend(accounts, amount))
         self._totals |= totals
         return totals
@@ -122,7 +121,7 @@ class StateFile:
                 failing = False
             except RequestError as error:
                 if not failing:
-                    log.warning("%s (%s)", error, self._path)
+                    log.warning("%s", error)
                 failing = True
 
     async def _sync(self) -> None:
@@ -130,11 +129,22 @@ class StateFile:
         await asyncio.shield(self._exchange(rows))
 
     async def _exchange(self, rows: Rows) -> None:
-        self._mirror(*await self._run(lambda: self._database.exchange(rows)))
+        def exchange() -> Changes:
+            changes = self._database.exchange(rows, self._cursor)
+            self._cursor = changes.cursor  # on this thread, for an exchange that is already queued
+            return changes
 
-    def _mirror(self, rows: Rows, totals: dict[str, float]) -> None:
-        self._totals = totals
-        for table, values in rows.items():
+        try:
+            self._mirror(await self._run(exchange))
+        except RequestError:
+            for table, values in rows.items():  # the next sync tries them again
+                if len(values) < MAX_ROWS:
+                    self._unwritten[table] = values | self._unwritten.get(table, {})
+            raise
+
+    def _mirror(self, changes: Changes) -> None:
+        self._totals = changes.totals
+        for table, values in changes.rows.items():
             for key, value in values.items():
                 self._tables[table].put(key, value)
 
@@ -145,15 +155,32 @@ class StateFile:
             raise RequestError("unavailable", f"the state file cannot be used: {error}") from None
 
 
-class _Database:
-    """The blocking half. A row that is written again gets a higher rowid, so that gives its age."""
+class StateFile(Store):
+    def __init__(self, path: Path | None) -> None:
+        """With no path, nothing outlives the process. Raises SetupError."""
+        with opening(path):
+            database = SqliteDatabase(path)
+            contents = database.exchange({}, {})
+        super().__init__(database, contents)
+
+
+@contextmanager
+def opening(path: Path | None) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, sqlite3.Error) as error:
+        cause = error.strerror if isinstance(error, OSError) else error
+        raise SetupError(f"cannot open the state file {path}: {cause}") from None
+
+
+class SqliteDatabase:
+    """A row that is written again gets a higher rowid, so the rowid gives a row's age."""
 
     def __init__(self, path: Path | None) -> None:
         if path:
             path.parent.mkdir(0o700, parents=True, exist_ok=True)
             path.touch(0o600)
         db = self._db = sqlite3.connect(path or ":memory:", LOCK_WAIT_S, check_same_thread=False)
-        self._last_read = dict.fromkeys(TABLES, 0)
         with db:
             db.execute("BEGIN IMMEDIATE")
             self._check_format()
@@ -168,21 +195,23 @@ class _Database:
         db.execute("PRAGMA journal_mode = WAL")
         db.execute("PRAGMA synchronous = NORMAL")
 
-    def exchange(self, rows: Rows) -> tuple[Rows, dict[str, float]]:
-        """Writes these rows, and returns what other processes have written and the totals."""
+    def exchange(self, rows: Rows, cursor: Cursor) -> Changes:
         news: Rows = {}
+        reached: Cursor = {}
         with self._db as db:
             db.execute("BEGIN IMMEDIATE" if rows else "BEGIN")
             for table in TABLES:
                 newer = f"SELECT key, value FROM {table} WHERE rowid > ? ORDER BY rowid"
                 ours = rows.get(table, {})
-                theirs = db.execute(newer, [self._last_read[table]])
+                last = f"SELECT max(rowid) FROM {table}"
+                seen = cursor.get(table, 0)  # past the end if the file has been replaced
+                theirs = db.execute(newer, [seen if seen <= self._one(last) else 0])
                 news[table] = {key: value for key, value in theirs if key not in ours}
                 if ours:
                     db.executemany(f"REPLACE INTO {table} VALUES (?, ?)", ours.items())
                     self._trim(table)
-                self._last_read[table] = self._one(f"SELECT max(rowid) FROM {table}")
-            return news, dict(db.execute("SELECT account, total FROM spend"))
+                reached[table] = self._one(last)
+            return Changes(news, dict(db.execute("SELECT account, total FROM spend")), reached)
 
     def spend(self, accounts: Collection[str], amount: float) -> dict[str, float]:
         add = "INSERT INTO spend VALUES (?1, ?2) ON CONFLICT DO UPDATE SET total = total + ?2"
@@ -202,7 +231,7 @@ class _Database:
             raise sqlite3.DatabaseError(f"version {version} is newer than this Turnout reads")
 
     def _trim(self, table: Table) -> None:
-        if (excess := self._one(f"SELECT count(*) FROM {table}") - MOST_ROWS) > 0:
+        if (excess := self._one(f"SELECT count(*) FROM {table}") - MAX_ROWS) > 0:
             oldest = f"SELECT rowid FROM {table} ORDER BY rowid LIMIT {excess}"
             self._db.execute(f"DELETE FROM {table} WHERE rowid IN ({oldest})")
 
