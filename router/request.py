@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 
+from .apis import APIS, ApiName
 from .policy.syntax import suggest
 from .presets import Preset, Presets
 from .questions import read_questions
@@ -22,6 +23,8 @@ class Route(msgspec.Struct):
     devices: Sequence[str] | None = None
     deadline_ms: float | None = None
     explain: bool = False
+    api: ApiName | None = None
+    """The body's API. If None, it is told from the body's shape."""
 
 
 class Decide(msgspec.Struct):
@@ -39,19 +42,17 @@ def read_request(message: Any, presets: Presets = NO_PRESETS) -> Route | Decide 
     op = message.get("op")
     if op in ("status", "reload"):
         return Control(op)
-    deadline = message.get("deadline_ms")
-    if deadline is not None:
-        if type(deadline) not in (int, float) or deadline < 0:
-            raise invalid("deadline_ms: expected a number of milliseconds, 0 or more")
-        deadline = min(deadline, LONGEST_DEADLINE_MS)
     if op not in (None, "logits", "tokens"):
         raise invalid(f"op: expected status, reload, logits or tokens, not {as_text(op)[:40]}")
 
     if op or "questions" in message or message.get("preset") is not None:
         state, _, questions = read_typed(message, presets)
         job = Job(0, op or "decide", as_text(state), questions, isinstance(state, list))
-        return Decide(job, deadline)
+        return Decide(job, _read_deadline(message))
+    return read_route(message)
 
+
+def read_route(message: Json) -> Route:
     state = message.get("state" if message.get("text") is None else "text")
     if "request" in message:
         if not isinstance(subject := message["request"], dict):
@@ -64,9 +65,25 @@ def read_request(message: Any, presets: Presets = NO_PRESETS) -> Route | Decide 
     explain, devices = message.get("explain"), message.get("devices")
     if not isinstance(explain, bool | None):
         raise invalid("explain: expected true or false")
-    return Route(
-        subject, None if devices is None else read_devices(devices), deadline, bool(explain)
-    )
+    devices = None if devices is None else read_devices(devices)
+    return Route(subject, devices, _read_deadline(message), bool(explain), read_api(message.get("api")))
+
+
+def _read_deadline(message: Json) -> float | None:
+    if (deadline := message.get("deadline_ms")) is None:
+        return None
+    if type(deadline) not in (int, float) or deadline < 0:
+        raise invalid("deadline_ms: expected a number of milliseconds, 0 or more")
+    return float(min(deadline, LONGEST_DEADLINE_MS))
+
+
+def read_api(name: Any) -> ApiName | None:
+    if name is None:
+        return None
+    known = next((api for api in APIS if api == name), None)
+    if known is None:
+        raise invalid(f"api: {suggest(as_text(name)[:40], APIS)}")
+    return known
 
 
 def read_typed(message: Json, presets: Presets) -> tuple[Any, Json, list[Question]]:

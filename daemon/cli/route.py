@@ -4,22 +4,25 @@ import argparse
 import json
 import os
 import sys
+from contextlib import AsyncExitStack
 from pathlib import Path
 
 import uvloop
 
+from ...router.apis import APIS
+from ...router.request import Route
 from ...router.text import decode_file
 from ...router.wire import MAX_LINE_BYTES, Json, decode, encode, invalid, too_long, well_formed
 from ..core.service import Service
+from ..core.state import StateFile
+from ..core.state_path import state_path
 from ..errors import SetupError
-from ..system.logs import CONTROL_CHARACTERS
+from ..system.logs import CONTROL_CHARACTERS, JSON_ESCAPES
 from .daemon import serve_routes
 from .lifetime import end_with_parent
 from .options import Parser, settings_from
 
 SHOWN_CHARS = 600
-JSON_ESCAPES = {code: f"\\u{code:04x}" for code in range(127, 160)}
-"""The control characters that JSON lets through."""
 
 
 def configure(parser: Parser) -> None:
@@ -31,6 +34,8 @@ def configure(parser: Parser) -> None:
     )
     parser.add_argument("--json", action="store_true", help="print the protocol's reply")
     parser.add_argument("--explain", action="store_true", help="show what was read and decided")
+    parser.add_argument("--api", choices=APIS, metavar="NAME", help="the body's API, if not plain")
+    parser.add_argument("--state-file", metavar="FILE", help="that of the server to agree with")
     parser.add_argument("--serve", action="store_true", help="answer JSON lines, as `daemon` does")
     parser.add_settings()
 
@@ -41,19 +46,23 @@ def run(args: argparse.Namespace) -> int:
     if args.serve:
         end_with_parent()
         return serve_routes(Service(settings_from(args)))
-    subject = _subject(args)
+    subject, data = _subject(args)
+    route = Route(subject, explain=args.explain, api=args.api)
     service = Service(settings_from(args))
-    if needs_model := service.needs_model(subject):
+    if needs_model := service.needs_model(route):
         service.prepare()
 
     async def decide() -> Json:
-        try:
+        async with AsyncExitStack() as stack:
+            stack.push_async_callback(service.close)
+            if service.policy.has_urls:  # so it answers as a server with this policy would
+                path = state_path(args.state_file or os.environ.get("TURNOUT_STATE_FILE"), service)
+                service.use_store(store := StateFile(path if path.exists() else None))
+                stack.push_async_callback(store.close)
             if needs_model:
                 await service.start()
-            field = "state" if isinstance(subject, str) else "request"
-            return await service.ask({field: subject, "explain": args.explain})
-        finally:
-            await service.close()
+            with service.admission.admit() as permit:
+                return await service.route(route, permit, data=data)
 
     reply = uvloop.run(decide())
     if args.json:
@@ -74,22 +83,24 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _subject(args: argparse.Namespace) -> str | Json:
+def _subject(args: argparse.Namespace) -> tuple[str | Json, bytes | None]:
+    """A text, or a request body with its bytes."""
     given = [value for value in (args.text, args.state, args.request) if value is not None]
     if len(given) != 1:
         raise SetupError("give one of TEXT, --state TEXT and --request FILE, or use --serve")
     if args.request is None:
         if not given[0]:
             raise SetupError("the text is empty; give the request to route")
-        return well_formed(given[0])
+        return well_formed(given[0]), None
     with sys.stdin.buffer if args.request == "-" else Path(args.request).open("rb") as file:
         data = file.read(MAX_LINE_BYTES + 1)
     if len(data) > MAX_LINE_BYTES:
         raise too_long()
     text, unicode = decode_file(data)  # a body that is not Unicode is UTF-8 with stray bytes
-    if not isinstance(body := decode(text.encode() if unicode else data), dict):
+    data = text.encode() if unicode else data
+    if not isinstance(body := decode(data), dict):
         raise invalid(f"{args.request}: expected an LLM request body, which is a JSON object")
-    return body
+    return body, data
 
 
 def _summary(reply: Json) -> str:
@@ -130,6 +141,7 @@ def _explain(reply: Json) -> str:
             "probabilities",
             ", ".join(f"{k} {p:.4f}" for k, p in reply.get("probabilities", {}).items()),
         ),
+        ("difficulty", "difficulty" in reply and f"{reply['difficulty']:.2f}"),
         ("likeness", _likeness(reply)),
         *(("target", step) for step in why["targets"]),
         ("route", "error" not in reply and _summary(reply)),

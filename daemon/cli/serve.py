@@ -4,6 +4,7 @@ import argparse
 import asyncio
 
 from ..core.config import ServerConfig, is_loopback
+from ..core.state_path import open_mask_key, open_state
 from ..errors import SetupError
 from ..models.names import Model, resolve
 from ..settings import Settings, read_options
@@ -44,11 +45,12 @@ def serve(config: ServerConfig, model: Model) -> int:
         return 0
     from ..frontends.http.server import Server, create_service
 
-    service = create_service(config, model)
+    service, mask_key = create_service(config, model), open_mask_key()
 
     async def work(hurry: asyncio.Event) -> None:
         log.info("%s", service.summary())
-        await Server(service, config).run(hurry)
+        async with open_state(config, service) as store:
+            await Server(service, config, store, mask_key).run(hurry)
 
     run_service(service, work)
     return 0

@@ -1,4 +1,4 @@
-"""One request in, one reply out: what every front end calls. It admits, classifies and places."""
+"""One request in, one reply out: what every front end calls. It reads, classifies and selects."""
 
 import time
 from collections.abc import Coroutine, Sequence
@@ -7,8 +7,8 @@ from typing import Any
 import msgspec
 
 from ...router.policy.compiled import Policy
-from ...router.policy.gate import Decision, excerpt
-from ...router.reading import Reading, read
+from ...router.policy.selection import Choice, TargetHealth
+from ...router.reading import Headers, read
 from ...router.request import Control, Decide, Route, read_request
 from ...router.wire import PROTOCOL, Json, RequestError
 from ...router.wire.replies import Explanation, Greeting, StatusReply
@@ -19,13 +19,16 @@ from ..settings import Settings
 from ..system.clock import Clock
 from ..system.logs import LogFile, log
 from .admission import Permit
+from .affinity import Affinity
+from .budgets import Budgets
 from .classifier import Classifier
+from .context import Context, masked_excerpt
 from .decision_log import DecisionLog
 from .offload import LARGE_BYTES, offload
 from .policy_source import PolicySource
 from .preset_source import load_presets
 from .scheduler import Scheduler
-from .selection import Demand, Outlook, place
+from .state import Store
 
 ReplyOrWait = Json | Coroutine[Any, Any, Json]
 
@@ -34,8 +37,7 @@ class ReadRoute(msgspec.Struct):
     """A route, with what has been read of it under the policy that was in force when it came."""
 
     route: Route
-    policy: Policy
-    reading: Reading
+    context: Context
     began: float
 
 
@@ -58,7 +60,9 @@ class Service:
         self._scheduler = Scheduler(settings.deadline_ms, max_pending, self.clock)
         self.admission, self.supervisor = self._scheduler.admission, self._scheduler.supervisor
         self.classifier = Classifier(self._scheduler)
-        self.outlook = Outlook()
+        self.health = TargetHealth()
+        self.affinity: Affinity | None = None
+        self.budgets: Budgets | None = None
         self.decisions = DecisionLog(settings.log_decisions, settings.log_text)
         self.log_files: list[LogFile] = [self.decisions.file] if self.decisions.file else []
         self.counts = self.decisions.counts
@@ -129,8 +133,56 @@ class Service:
     def candidates(self, policy: Policy) -> Sequence[str]:
         return self.settings.devices or list(policy.targets)
 
-    def needs_model(self, subject: str | Json) -> bool:
-        return read(self.policy, subject).decision is None
+    def use_store(self, store: Store) -> None:
+        """From now on, routes are decided as the proxy decides them, with what it remembers."""
+        self.affinity, self.budgets = Affinity(store), Budgets(store)
+
+    def needs_model(self, route: Route) -> bool:
+        return read(self.policy, route.subject, api=route.api).decision is None
+
+    async def classify(
+        self, context: Context, permit: Permit, deadline_ms: float | None = None
+    ) -> None:
+        """The classify phase. Raises RequestError if a private class might have been missed."""
+        policy, reading = context.policy, context.reading
+        if self.affinity:
+            context.memory = await self.affinity.recall(reading, strict=policy.strict)
+        decision = context.constrain()
+        context.decide(
+            decision or await self.classifier.classify(policy, reading, permit, deadline_ms)
+        )
+
+    def select(self, context: Context) -> list[Choice]:
+        """The select phase. Raises NoTarget."""
+        if self.budgets and not context.reading.endpoint.counts:
+            context.constraints.ruled_out |= self.budgets.refusals(context.policy, context.key)
+        return context.select(self.health)
+
+    def log_decision(self, context: Context, target: str) -> None:
+        if context.is_classified:
+            text = context.reading.opening.text
+            if text and self.settings.log_text:
+                text = masked_excerpt(context.policy, text)
+            self.decisions.record(context.decision, target, text)
+
+    async def route(
+        self,
+        route: Route,
+        permit: Permit,
+        *,
+        data: bytes | None = None,
+        headers: Headers = (),
+        key: str | None = None,
+        logged: bool = True,
+    ) -> Json:
+        """The reply to a route, which may be an error reply. `data` is the body as it was sent."""
+        self.counts["requests"] += 1
+        try:
+            request = await offload(permit.size, self._read_route, route, data, headers)
+        except Exception as error:
+            return self._error_reply(error)
+        request.context.key = key
+        return await self._classify_and_route(request, permit, logged)
 
     async def ask(self, message: Any, permit: Permit | None = None) -> Json:
         """The reply to a message of the JSON-lines protocol, which may be an error reply."""
@@ -154,12 +206,18 @@ class Service:
 
     def _read(self, message: Any) -> ReadRoute | Decide | Control:
         """The work that grows with a request. It changes nothing, so any thread may do it."""
-        began, policy = time.perf_counter(), self.policy
         request = read_request(message, self.presets)
-        if not isinstance(request, Route):
-            return request
-        reading = read(policy, request.subject, with_needs=request.explain)
-        return ReadRoute(request, policy, reading, began)
+        return self._read_route(request) if isinstance(request, Route) else request
+
+    def _read_route(self, route: Route, data: bytes | None = None, headers: Headers = ()) -> ReadRoute:
+        began, policy = time.perf_counter(), self.policy
+        # A parent that gives its own `devices`, or has no proxy, reaches the targets by itself.
+        proxied = policy.has_urls and bool(route.api or (self.affinity and not route.devices))
+        context = Context(policy, route.devices or self.candidates(policy), proxied)
+        context.reading = read(
+            policy, route.subject, api=route.api, data=data, headers=headers, with_needs=route.explain
+        )
+        return ReadRoute(route, context, began)
 
     async def _answer_large(self, message: Any, permit: Permit) -> Json:
         try:
@@ -170,35 +228,37 @@ class Service:
 
     def _dispatch(self, request: ReadRoute | Decide | Control, permit: Permit) -> ReplyOrWait:
         if isinstance(request, ReadRoute):
-            decision = self.classifier.known(request.policy, request.reading)
-            return self._route(request, decision) if decision else self._classify(request, permit)
+            context = request.context
+            known = not self.affinity and (
+                context.constrain() or self.classifier.known(context.policy, context.reading)
+            )
+            if not known:
+                return self._classify_and_route(request, permit)
+            context.decide(known)
+            return self._route(request)
         if isinstance(request, Decide):
             return self._decide(request, permit)
         return {**self.status()} if request.op == "status" else self.reload()
 
-    async def _classify(self, request: ReadRoute, permit: Permit) -> Json:
-        policy, reading, route = request.policy, request.reading, request.route
+    async def _classify_and_route(
+        self, request: ReadRoute, permit: Permit, logged: bool = True
+    ) -> Json:
         try:
-            decision = await self.classifier.classify(policy, reading, permit, route.deadline_ms)
-            return self._route(request, decision)
+            await self.classify(request.context, permit, request.route.deadline_ms)
+            return self._route(request, logged)
         except Exception as error:
-            explained = {"explain": _explanation(reading, []).as_dict()} if route.explain else {}
-            return self._error_reply(error) | explained
+            return self._error_reply(error) | _explanation(request, [])
 
-    def _route(self, request: ReadRoute, decision: Decision) -> Json:
-        route, policy, reading = request.route, request.policy, request.reading
-        steps: list[str] | None = [] if route.explain else None
+    def _route(self, request: ReadRoute, logged: bool = True) -> Json:
+        context = request.context
         try:
-            demand = Demand(reading.needs, route.devices or self.candidates(policy))
-            target = place(policy, decision, demand, self.outlook, steps)
+            target = self.select(context)[0].target
         except RequestError as error:
-            reply = self._error_reply(error)
-        else:
-            self.decisions.record(decision, target, reading.opening.text)
-            reply = decision.reply(target, _ms_since(request.began), policy.min_likeness)
-        if steps is not None:
-            reply["explain"] = _explanation(reading, steps).as_dict()
-        return reply
+            return self._error_reply(error) | _explanation(request, context.selector.steps)
+        if logged:
+            self.log_decision(context, target)
+        reply = context.decision.reply(target, _ms_since(request.began), context.policy.min_likeness)
+        return reply | _explanation(request, context.selector.steps)
 
     async def _decide(self, request: Decide, permit: Permit) -> Json:
         began = time.perf_counter()
@@ -223,13 +283,17 @@ def _ms_since(began: float) -> float:
     return round((time.perf_counter() - began) * 1000, 4)
 
 
-def _explanation(reading: Reading, steps: list[str]) -> Explanation:
-    opening = reading.opening
-    return Explanation(
-        text=opening.text and excerpt(opening.text),
+def _explanation(request: ReadRoute, steps: list[str]) -> Json:
+    if not request.route.explain:
+        return {}
+    context = request.context
+    opening, needs = context.reading.opening, context.reading.needs
+    explanation = Explanation(
+        text=opening.text and masked_excerpt(context.policy, opening.text),
         chars=len(opening.text or ""),
         attached_chars=None if opening.attached_unsized else opening.attached_chars,
         left_out=opening.left_out,
-        needs=msgspec.structs.asdict(reading.needs),
+        needs={name: getattr(needs, name) for name in ("tokens", "images", "tools", "output_tokens")},
         targets=steps,
     )
+    return {"explain": explanation.as_dict()}

@@ -1,80 +1,89 @@
-"""One request's way through the targets, until one takes it or none is left."""
+"""Which replicas a request may try next, and what each failure rules out."""
 
-import re
-from dataclasses import dataclass, field
+from ...router.apis import ApiName
+from ...router.policy.selection import Cause, Choice, Refusal
+from ..targets.failures import Failure, Fault
+from ..targets.pool import Pool
+from ..targets.replica import Replica
+from .context import Exchange, ProxyContext
 
-from ...router.policy.compiled import NoTarget, Policy
-from ...router.policy.gate import Decision
-from ...router.wire.logs import LoggedAttempt
-from ..core.selection import Demand, place
-from ..targets.client import Call, Outgoing
-from ..targets.failures import Down, Fault
-from ..targets.pool import Pool, Replica
-
-CANNOT_COUNT = (404, 405, 413, 501)
-ERROR = re.compile(rb'\s*\{\s*"error"\s*:\s*["{]')  # LM Studio's 200 for a path that it lacks
+USAGE_FIELD = "stream_options"
+"""Turnout adds it to learn a stream's usage, and a few servers refuse it."""
+COMMON_APIS: tuple[ApiName, ...] = ("chat", "responses", "messages")
 
 
-@dataclass
-class Delivery:
-    policy: Policy
-    decision: Decision
-    demand: Demand
-    familiar: Replica | None = None
-    """The replica that has served this conversation."""
-    pinned: bool = False
-    """That replica holds something that the request needs, so no other will do."""
-    counts: bool = False
-    """It only counts tokens. Not every server can, and one that cannot is passed over."""
-    attempts: list[LoggedAttempt] = field(default_factory=list)
-    failures: list[tuple[Replica, Down]] = field(default_factory=list)
+class NotSent(Failure):
+    """A last check before sending found that the target must be passed over."""
 
-    async def send(self, pool: Pool, request: Outgoing) -> tuple[Replica, Call]:
-        """Raises NoTarget when none is left; `failures` then has what each one did."""
-        tried: list[Replica] = []
-        while True:
-            name = place(self.policy, self.decision, self.demand, pool)
-            replica = pool.pick(name, tried, self.familiar, pinned=self.pinned)
-            if replica is None:
-                self.demand.ruled_out[name] = self._last_failure(name)
-                continue
-            tried.append(replica)
-            self.attempts.append(attempt := LoggedAttempt(name))
-            try:
-                return replica, await self._call(pool, replica, request)
-            except Down as down:
-                attempt.failure = str(down)
-                self.failures.append((replica, down.with_traceback(None)))
-                if down.fault is Fault.OVERFLOW:
-                    self._rule_out_no_larger(replica)
-
-    def never_fits(self, refusal: NoTarget) -> bool:
-        """Whether some target was refused for its size alone."""
-        needs, targets = self.demand.needs, self.policy.targets
-        prompt = needs.tokens - needs.output_tokens
-        return any(
-            name in self.demand.candidates and refusal.refused[name] == target.too_small(prompt)
-            for name, target in targets.items()
-            if name in refusal.refused
-        )
-
-    async def _call(self, pool: Pool, replica: Replica, request: Outgoing) -> Call:
-        call = await pool.call(replica, request)
-        if self.counts and _cannot_count(call):
-            call.close()
-            raise Down("it cannot count these tokens", fault=Fault.DECLINED)
-        return call
-
-    def _last_failure(self, name: str) -> str:
-        reasons = [str(down) for replica, down in self.failures if replica.name == name]
-        return reasons[-1] if reasons else "a reload has removed it"
-
-    def _rule_out_no_larger(self, full: Replica) -> None:
-        self.demand.ruled_out[full.name] = "its context is too small"
-        for name, target in self.policy.targets.items():
-            if target.context and target.context <= (full.target.context or 0):
-                self.demand.ruled_out.setdefault(name, f"it is no larger than {full.name}")
+    def __init__(self, refusal: Refusal) -> None:
+        super().__init__(refusal.reason, Fault.REQUEST)
+        self.refusal = refusal
 
 
-def _cannot_count(call: Call) -> bool:
-    return call.status in CANNOT_COUNT or (call.status == 200 and bool(ERROR.match(call.first)))
+def pick_replicas(
+    context: ProxyContext, pool: Pool, choices: list[Choice]
+) -> tuple[list[Replica], Replica | None]:
+    """The replicas that may take the request, and the one that knows its conversation."""
+    memory, tried = context.memory, _tried(context)
+    replicas = [replica for choice in choices for replica in pool.usable(choice.target, tried)]
+    # A reload may have made a name hosted, and the request was read for the policy before it.
+    replicas = [r for r in replicas if context.policy.targets[r.name].hosted >= r.target.hosted]
+    if not replicas:
+        context.constraints.ruled_out[choices[0].target] = Refusal("a reload has removed it")
+    if not (holder := memory.issuer or memory.caller or memory.last):
+        return replicas, None
+    everyone = pool.replicas.get(holder.target, ())
+    familiar = next((each for each in everyone if each.address.shown == holder.address), None)
+    if replicas and familiar and memory.issuer and holder.target == choices[0].target:
+        return [familiar], familiar  # only it has what the request names
+    return replicas, familiar
+
+
+def rule_out(context: ProxyContext, pool: Pool, exchange: Exchange, failure: Failure) -> None:
+    """Notes a failure, so that the next selection leads somewhere that might do better."""
+    name, target, constraints = exchange.replica.name, exchange.replica.target, context.constraints
+    if isinstance(failure, NotSent):
+        context.row.attempts.remove(context.exchanges.pop().row)
+        constraints.ruled_out[name] = failure.refusal
+        return
+    exchange.failure, exchange.row.failure = failure.with_traceback(None), str(failure)
+    said = failure.response.body if failure.response else b""
+    asked_usage = exchange.added_usage or (exchange.translation and context.streamed)
+
+    if failure.fault is Fault.NO_ROUTE and context.endpoint.translatable:
+        constraints.missing_apis.add((name, exchange.api))
+        has_none = all((name, api) in constraints.missing_apis for api in COMMON_APIS)
+        if not (target.lists_apis or has_none):
+            exchange.may_repeat = True
+            return
+        failure.fault = Fault.TARGET  # it lacks the API that the policy gives it, or every API
+    elif asked_usage and USAGE_FIELD.encode() in said and USAGE_FIELD not in exchange.dropped:
+        pool.note_lack(name, USAGE_FIELD)
+        exchange.may_repeat = True
+        return
+    exchange.attempt.failed(failure)
+
+    if failure.fault is Fault.OVERFLOW:
+        constraints.ruled_out[name] = Refusal(str(failure), Cause.SIZE)
+        for other, sized in context.policy.targets.items():
+            if sized.context and sized.context <= (target.context or 0):
+                smaller = Refusal(f"it is no larger than {name}", Cause.SIZE)
+                constraints.ruled_out.setdefault(other, smaller)
+    elif (
+        failure.fault not in (Fault.TARGET, Fault.UNCLEAR)  # its other replicas would say the same
+        or (context.memory.issuer and context.memory.issuer.target == name)
+        or not pool.usable(name, _tried(context))
+    ):
+        cause = Cause.API if failure.fault is Fault.NO_ROUTE else Cause.OTHER
+        constraints.ruled_out[name] = Refusal(str(failure), cause)
+
+
+def note_missing_apis(context: ProxyContext, pool: Pool, answered: Exchange) -> None:
+    """A server that has answered in one API is well, so it really lacks those that it refused."""
+    for name, api in context.constraints.missing_apis:
+        if name == answered.replica.name:
+            pool.note_lack(name, api)
+
+
+def _tried(context: ProxyContext) -> list[Replica]:
+    return [exchange.replica for exchange in context.exchanges if not exchange.may_repeat]

@@ -1,36 +1,54 @@
-"""Sends an LLM request to the target that the policy picks, and streams the reply back."""
+"""A proxied request, phase by phase.
 
+    read ─ classify ─ select ─┬─ prepare ─ send ─ judge ─┬─ relay ─ account
+                              └────── next target ───────┘
+"""
+
+import os
 import time
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable
+from functools import reduce
+from operator import or_
 
 from aiohttp import web
 
-from ...router.apis.endpoints import Basis, Endpoint
-from ...router.conversation.needs import Needs
-from ...router.policy.compiled import NoTarget, Policy
-from ...router.policy.gate import Decision, excerpt
-from ...router.wire import RequestError
-from ..core.admission import Permit
+from ...router.apis import APIS, Basis, Endpoint
+from ...router.history import History
+from ...router.policy.selection import Cause, Choice, NoTarget, Refusal
+from ...router.privacy import Mask
+from ...router.wire import MAX_LINE_BYTES, RequestError
+from ...router.wire.logs import REQUEST_LOG_VERSION, LoggedAttempt, LoggedRequest
+from ..core.admission import MAX_BYTES, Overloaded
+from ..core.affinity import Affinity, Holder
+from ..core.budgets import Budgets, is_free
+from ..core.context import masked_excerpt
 from ..core.offload import offload
-from ..core.selection import Demand
 from ..core.service import Service
-from ..frontends.http.metrics import Metrics
-from ..system.logs import log
-from ..targets.client import Call, Outgoing
-from ..targets.pool import Pool, Replica
-from .account import Entry, Traffic
-from .affinity import Affinity, Served
-from .failover import Delivery
-from .read import UNCLASSIFIED, Parsed, named_target, no_api, parse, target_by_model
-from .refusals import last_word
-from .relay import passed_on, relay
-from .replies import ROUTE_HEADER, HttpError, route_line
+from ..system.logs import log, timestamp
+from ..targets.attempt import Attempt
+from ..targets.failures import Failure, Fault, Response
+from ..targets.ollama import SMALLEST_CONTEXT
+from ..targets.pool import Pool
+from ..targets.replica import Replica
+from .account import Accounts
+from .authenticate import KEY_NAME
+from .context import Exchange, ProxyContext
+from .downstream import Downstream
+from .failover import NotSent, note_missing_apis, pick_replicas, rule_out
+from .judge import judge, why_unusable_reply
+from .prepare import prepare
+from .read import read
+from .record import record
+from .recorder import Recorder
+from .refusals import last_word, pass_on_error
+from .relay import relay
+from .replies import REQUEST_ID_HEADER, HttpError
 from .uploads import Uploads
-from .usage import Tap
 
-NOT_SENT_ON = frozenset(
-    {"host", "expect", "accept-encoding", "content-encoding", "content-length", "content-type"}
-    | {"authorization", "x-api-key", "api-key", "x-goog-api-key", "cookie", "origin"}
+NO_URLS = (
+    "no target in the policy has a url, so this server generates no text. "
+    "It answers typed questions at /v1/systemone, and routes at /v1/route."
 )
 
 
@@ -38,180 +56,161 @@ class Proxy:
     def __init__(
         self,
         service: Service,
-        uploads: Uploads,
         pool: Pool,
-        traffic: Traffic,
-        metrics: Metrics,
-        affinity: Affinity,
+        uploads: Uploads,
+        mask_key: bytes,
+        recorder: Recorder | None,
     ) -> None:
-        self._service, self._uploads, self._pool = service, uploads, pool
-        self._traffic, self._metrics = traffic, metrics
-        self._affinity = affinity
+        assert service.affinity and service.budgets
+        self.listeners: list[Callable[[LoggedRequest], None]] = []
+        """Each is given the row of every request that has ended."""
+        self.on_decision: Callable[[float], None] = lambda seconds: None
+        self._service, self._pool, self._uploads = service, pool, uploads
+        self._affinity: Affinity = service.affinity
+        self._mask_key, self._recorder = mask_key, recorder
+        self._history, self._accounts = History(), Accounts(service.budgets, pool)
+        self._bytes_held = Counter[str]()
 
     async def handle(self, endpoint: Endpoint, request: web.Request) -> web.StreamResponse:
-        entry = Entry(endpoint.path)
+        context = self._new_context(endpoint, request)
+        row, client = context.row, context.client
         try:
-            return await self._handle(endpoint, request, entry)
+            with self._service.admission.admit() as context.permit:
+                await self._read(context)
+                await self._classify(context)
+                return await self._forward(context)
+        except ConnectionError:  # the client has left
+            return client.stream or web.Response(status=499)
         except Exception as error:
-            entry.row.status, entry.row.complete = HttpError.of(error).status, True
-            raise
+            refusal = HttpError.of(error, proxied=True)
+            row.status, row.complete, row.error = refusal.status, True, str(refusal)
+            return await client.refuse(refusal)
         finally:
-            self._traffic.record(entry, self._service.policy)
+            client.close()
+            row.total_ms = context.elapsed_ms()
+            for listener in self.listeners:
+                listener(row)
 
-    async def _handle(
-        self, endpoint: Endpoint, request: web.Request, entry: Entry
-    ) -> web.StreamResponse:
-        row = entry.row
-        with self._service.admission.admit() as permit:
-            raw = await self._uploads.read(request, permit) or None
-            if raw is None and endpoint.basis is not Basis.ID:
-                raw = b""
-            policy = self._service.policy
-            about = request.match_info.get("id")
-            parsed = await offload(permit.size, parse, policy, endpoint, raw, about)
-            delivery, classified = await self._plan(policy, endpoint, parsed, permit)
-            decision, text = delivery.decision, parsed.reading.opening.text
-            row.label, row.confidence = decision.label, decision.confidence
-            row.attempts = delivery.attempts
-            if self._service.settings.log_text and text:
-                row.text = excerpt(text)
-            outgoing = _outgoing(request, endpoint, raw, parsed)
-            try:
-                replica, call = await delivery.send(self._pool, outgoing)
-                row.target = replica.name
-            except NoTarget as refusal:
-                response, row.target = last_word(endpoint, delivery, refusal, parsed.reading.needs)
-                response.headers[ROUTE_HEADER] = _route_line(decision, row.target)
-                row.status, row.complete = response.status, True
-                return response
-            finally:
-                if classified:
-                    self._service.decisions.record(decision, row.target or "none", text)
-        del raw, outgoing, text  # a stream may last minutes
-        parsed.reading.opening.text = None
-        with call:
-            return await self._pass_on(
-                request, endpoint, parsed, Served(replica, decision), call, entry
-            )
-
-    async def _plan(
-        self, policy: Policy, endpoint: Endpoint, parsed: Parsed, permit: Permit
-    ) -> tuple[Delivery, bool]:
-        """Where the request may go, and whether it was classified to find that out."""
-        candidates = self._candidates(policy, endpoint)
-        demand = Demand(parsed.reading.needs, candidates, endpoint.api)
-        await self._affinity.recall(parsed.ties)
-        issuer = self._affinity.issuer(parsed.ties)
-        if issuer and issuer.replica.name not in candidates:
-            issuer = None
-        if endpoint.basis is Basis.MODEL:
-            demand.bound = target_by_model(policy, endpoint, parsed.model, candidates)
-        elif issuer:
-            demand.bound = issuer.replica.name
-        elif (name := named_target(policy, parsed.model)) in candidates:
-            demand.bound = name
-
-        decision = issuer.decision if issuer else UNCLASSIFIED
-        classified = endpoint.basis is Basis.CLASS and (demand.bound is None or policy.strict)
-        if classified:
-            found = await self._classify(policy, parsed, permit)
-            if demand.bound and not policy.allows(found.label, demand.bound):
-                demand.bound = None
-            decision = decision if demand.bound and policy.confines(decision.label) else found
-        elif (private := parsed.reading.decision) and policy.confines(private.label):
-            decision = private
-
-        signer = self._affinity.signer(parsed.ties)
-        if signer:
-            demand.prefer = {signer.replica.name: "it signed the conversation's reasoning"}
-        if endpoint.counts:
-            demand.needs = Needs()
-        known = issuer or self._affinity.last_server(parsed.ties)
-        familiar = known.replica if known else None
-        return Delivery(
-            policy, decision, demand, familiar, bool(issuer), endpoint.counts
-        ), classified
-
-    def _candidates(self, policy: Policy, endpoint: Endpoint) -> Sequence[str]:
-        reachable = {name for name, target in policy.targets.items() if target.url}
-        candidates = [name for name in self._service.candidates(policy) if name in reachable]
-        if not candidates:
-            raise HttpError(
-                400,
-                "unsupported",
-                "no target in the policy has a url, so this server generates no text. "
-                "It answers typed questions at /v1/systemone, and routes at /v1/route.",
-            )
-        if not (endpoint.counts or any(endpoint.api in policy.targets[n].apis for n in candidates)):
-            raise no_api(endpoint)
-        return candidates
-
-    async def _classify(self, policy: Policy, parsed: Parsed, permit: Permit) -> Decision:
-        began = time.perf_counter()
-        try:
-            decision = await self._service.classifier.classify(policy, parsed.reading, permit)
-        except RequestError as error:
-            cause = "the policy has an `only` row, and " * policy.strict + str(error)
-            raise HttpError(503, error.code, cause) from None
-        self._metrics.observe(time.perf_counter() - began)
-        return decision
-
-    async def _pass_on(
-        self,
-        request: web.Request,
-        endpoint: Endpoint,
-        parsed: Parsed,
-        served: Served,
-        call: Call,
-        entry: Entry,
-    ) -> web.StreamResponse:
-        row, affinity = entry.row, self._affinity
-        row.status, row.first_token_ms = call.status, entry.elapsed_ms()
-        if call.status < 300 and not endpoint.counts:
-            row.moved_from = self._note_move(parsed, served.replica)
-            await affinity.remember(parsed.ties, served)
-        tap = Tap(call.content_type, wants_id=endpoint.issues)
-        generates = endpoint.basis is not Basis.ID and not endpoint.counts
-
-        async def watch(chunk: bytes, last: bool) -> None:
-            had_id = tap.id
-            tap.feed(chunk, last=last)
-            if (issued := None if had_id else tap.id) or tap.signatures:
-                await affinity.heard(issued, tap.signatures, served)
-                tap.signatures.clear()
-            if generates:  # a stored response's usage was counted when it was made
-                row.input_tokens, row.output_tokens = tap.input_tokens, tap.output_tokens
-
-        header = {ROUTE_HEADER: _route_line(served.decision, row.target)}
-        response, row.complete = await relay(request, call, header, watch)
-        return response
-
-    def _note_move(self, parsed: Parsed, replica: Replica) -> str | None:
-        signer = self._affinity.signer(parsed.ties)
-        if not signer or signer.replica.name == replica.name:
-            return None
-        log.warning(
-            "a conversation with signed reasoning moved from %s to %s, which may not accept it",
-            signer.replica.name,
-            replica.name,
+    def _new_context(self, endpoint: Endpoint, request: web.Request) -> ProxyContext:
+        key, request_id = request[KEY_NAME], f"req_{os.urandom(12).hex()}"
+        row = LoggedRequest(
+            version=REQUEST_LOG_VERSION, time=timestamp(), id=request_id, path=endpoint.path, key=key
         )
-        return signer.replica.name
+        client = Downstream(request, APIS[endpoint.api])
+        client.headers[REQUEST_ID_HEADER] = request_id
+        policy = self._service.policy
+        return ProxyContext(policy, key=key, request=request, endpoint=endpoint, row=row, client=client)
 
+    async def _read(self, context: ProxyContext) -> None:
+        endpoint = context.endpoint
+        data = await self._uploads.read(context.request, context.permit, forms=endpoint.opaque)
+        context.data = data if data or endpoint.basis is not Basis.ID else None
+        policy = context.policy = self._service.policy
+        context.candidates = self._service.candidates(policy)
+        await read(context, self._history)
+        if not policy.has_urls:
+            raise HttpError(400, "unsupported", NO_URLS)
 
-def _outgoing(
-    request: web.Request, endpoint: Endpoint, raw: bytes | None, parsed: Parsed
-) -> Outgoing:
-    pairs = request.rel_url.raw_query_string.split("&")
-    return Outgoing(
-        request.rel_url.raw_path,
-        raw,
-        request.method,
-        query="&".join(pair for pair in pairs if not pair.startswith("key=")),  # the client's own
-        headers=list(passed_on(request.headers, but=NOT_SENT_ON)),
-        streamed=parsed.streamed,
-        names_model=endpoint.basis is not Basis.ID,
-    )
+    async def _classify(self, context: ProxyContext) -> None:
+        began = time.perf_counter()
+        await self._service.classify(context, context.permit)
+        row, decision, reading = context.row, context.decision, context.reading
+        if context.is_classified:
+            self.on_decision(time.perf_counter() - began)
+        row.label, row.confidence, row.source = decision.label, decision.confidence, decision.source
+        row.difficulty, row.conversation = decision.difficulty, context.conversation_id()
+        if self._service.settings.log_text and reading.opening.text:
+            row.text = masked_excerpt(context.policy, reading.opening.text)
+        context.name_target(None)
+        if marks := context.new_private_marks():
+            await self._affinity.mark_private(marks, context.lasting_private)
 
+    async def _forward(self, context: ProxyContext) -> web.StreamResponse:
+        """Tries one target after another, until one answers or none is left."""
+        if context.streamed:
+            context.client.watch(keep_alive=True)
+        try:
+            while True:
+                choices = self._select(context)
+                replicas, familiar = pick_replicas(context, self._pool, choices)
+                if not replicas:
+                    continue
+                context.hold_body_for(choices[0].target, self._bytes_held)
+                with await self._pool.acquire(replicas, familiar) as attempt:
+                    exchange = context.begin_exchange(attempt, choices)
+                    if response := await self._exchange(context, exchange):
+                        return response
+        except NoTarget as refusal:
+            if unusable := context.take_back_unusable():  # it is better than no answer
+                return await self._answer(context, unusable)
+            context.name_target(None)
+            self._service.log_decision(context, "none")
+            return await last_word(context, refusal)
+        finally:
+            context.release_body()
 
-def _route_line(decision: Decision, target: str | None) -> str:
-    return route_line(decision.label, decision.confidence, target or "none")
+    def _select(self, context: ProxyContext) -> list[Choice]:
+        try:
+            return self._service.select(context)
+        finally:
+            context.row.skipped = context.selector.skipped
+
+    async def _exchange(
+        self, context: ProxyContext, exchange: Exchange
+    ) -> web.StreamResponse | None:
+        """The client's response, or None if another target is to be tried."""
+        try:
+            await self._check_context(context, exchange)
+            self._choose_mask(context, exchange)
+            outgoing = await prepare(context, exchange, self._pool)
+            await self._accounts.reserve(context, exchange)
+            exchange.call = await exchange.attempt.send(outgoing)
+            del outgoing  # a stream may last minutes
+            if mistake := await judge(context, exchange):
+                self._service.log_decision(context, exchange.replica.name)
+                return await pass_on_error(context, exchange, mistake)
+            exchange.attempt.worked()
+            if why := await why_unusable_reply(context, exchange):
+                exchange.row.cost = self._accounts.charge(context, exchange)
+                context.ask_again(exchange, why)
+                return None
+            return await self._answer(context, exchange)
+        except Failure as failure:
+            rule_out(context, self._pool, exchange, failure)
+            return None
+        finally:
+            await self._accounts.settle(context, exchange)
+
+    async def _check_context(self, context: ProxyContext, exchange: Exchange) -> None:
+        """Ollama cuts a long conversation silently, so a local server is asked what it holds."""
+        needs, target = context.constraints.needs, exchange.replica.target
+        model = target.model or context.reading.model
+        capacity = self._pool.capacity(exchange.replica.name)
+        asked = needs.context if exchange.api == "ollama" else None
+        if model and not target.hosted and capacity.at_most(needs) > (asked or SMALLEST_CONTEXT):
+            await self._pool.learn_context(exchange.attempt, model)
+            if reason := capacity.why_it_would_cut(needs, model, asked):
+                raise NotSent(Refusal(reason, Cause.SIZE))
+
+    def _choose_mask(self, context: ProxyContext, exchange: Exchange) -> None:
+        if exchange.replica.target.hosted and context.policy.secrets != "allow":
+            masks = [*self._affinity.stored_masks(context.reading.keys)]
+            if secrets := context.reading.facts.findings.secrets:
+                masks.append(Mask(self._mask_key, secrets))
+                context.row.masked = len(masks[-1])
+            exchange.mask = reduce(or_, masks) if masks else None
+
+    async def _answer(self, context: ProxyContext, exchange: Exchange) -> web.StreamResponse:
+        holder = context.take_answer(exchange)
+        self._service.log_decision(context, holder.target)
+        note_missing_apis(context, self._pool, exchange)
+        if context.is_billed:
+            await self._affinity.served(context.reading.keys, holder)
+            if self._recorder:
+                await record(context, self._recorder, self._mask_key)
+        context.release_body()
+        try:
+            return await relay(context, exchange, self._affinity, holder)
+        finally:
+            self._accounts.charge(context, exchange)
+            self._accounts.compare_with_default(context, exchange)

@@ -1,85 +1,71 @@
-"""Works out from a proxied request what it is, and what ties it to a target."""
+"""The read phase: decodes a request's body, and learns all that takes no model."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import msgspec
+from aiohttp import web
 
-from ...router.apis.endpoints import Basis, Endpoint
+from ...router.apis import Basis, Endpoint
 from ...router.cache import digest
-from ...router.conversation.affinity_keys import AffinityKeys, read_affinity_keys
-from ...router.conversation.needs import Needs
-from ...router.conversation.opening import Opening
+from ...router.facts import Facts
+from ...router.history import LARGEST_BYTES, History, Parsed, Prefix, parse
 from ...router.policy.compiled import Policy
-from ...router.policy.gate import UNKNOWN, Decision, decide_privately
-from ...router.policy.syntax import suggest
-from ...router.reading import Reading, read
-from ...router.wire import Json, decode, invalid
-from .replies import HttpError
+from ...router.privacy import Findings
+from ...router.reading import Reading, read_body, studier
+from ...router.wire import encode
+from ..core.offload import offload
+from .context import ProxyContext
+from .forms import Form
+from .headers import client_headers, client_query
 
-UNCLASSIFIED = Decision(UNKNOWN, 0.0, "cache")
-AUTO = "auto"
-
-
-class Parsed(msgspec.Struct):
-    """All that is needed of a body, so that the decoded one need not be kept."""
-
-    reading: Reading
-    ties: AffinityKeys
-    model: str | None
-    streamed: bool
+CHARGED_TWICE_BYTES = 1 << 20
+"""From this size on, the decoded copy of a body counts against the limit on bytes too."""
+OUTLINE_CHARS = 256
 
 
-def parse(policy: Policy, endpoint: Endpoint, raw: bytes | None, about: str | None) -> Parsed:
-    """`about` is the id in the path. This changes nothing, so any thread may run it."""
-    body: Any = {} if raw is None else decode(raw)
-    if not isinstance(body, dict):
-        raise invalid("the body must be a JSON object")
-    if endpoint.basis is Basis.CLASS:
-        reading = read(policy, body, with_needs=endpoint.counts)
-        ties = read_affinity_keys(body, raw or b"")
-    else:
-        reading = Reading(Opening(), Needs(), decide_privately(policy, body) or UNCLASSIFIED)
-        ties = AffinityKeys(stored=[digest(about)] if about else [])
-    return Parsed(reading, ties, _model(endpoint, body), bool(body.get("stream", endpoint.streams)))
+async def read(context: ProxyContext, history: History) -> None:
+    policy, endpoint, data = context.policy, context.endpoint, context.data or b""
+    reader = policy.scans and policy.scanner, endpoint.api
+    known = history.find(data, reader)
+    unread = len(data) - (len(known.data) if known else 0)
+    parsed, context.reading = await offload(unread, _read, context, reader, known)
+    history.keep(parsed.prefix, instead_of=known)
+    context.turns_span = parsed.turns_span
+    context.streamed = bool(context.reading.body.get("stream", endpoint.streams))
+    if endpoint.api == "gemini":  # without `alt=sse` its stream is one JSON array
+        context.streamed = endpoint.streams and context.request.query.get("alt") == "sse"
+    if CHARGED_TWICE_BYTES <= len(data) <= LARGEST_BYTES:
+        context.permit.grow(len(data))
 
 
-def named_target(policy: Policy, model: str | None) -> str | None:
-    """Ollama's clients add a tag to a name that has none."""
-    return policy.names.get(model or "") or policy.names.get((model or "").removesuffix(":latest"))
+def _read(context: ProxyContext, reader: object, known: Prefix | None) -> tuple[Parsed, Reading]:
+    """It changes nothing, so any thread may run it."""
+    policy, endpoint, request, data = context.policy, context.endpoint, context.request, context.data
+    study = studier(policy, endpoint.api)
+    if data is None:
+        data = b"{}"
+    elif form := Form.of(request, data):
+        data = encode(form.fields())
+    parsed = parse(data, study, reader, known)
+    body, facts, in_path = parsed.body, parsed.facts, request.match_info
+    if "model" in in_path:
+        body = body | {"model": in_path["model"]}
+    headers = [(name.lower(), value) for name, value in client_headers(request)]
+    address = client_query(request) + (request.path if in_path else "")
+    if address and policy.scans:
+        facts += Facts(policy.scanner.scan_text(address))
+    reading = read_body(policy, endpoint, body, facts, headers)
+    if endpoint.basis is Basis.ID and "id" in in_path:
+        reading.keys.stored = [digest(in_path["id"])]
+    if len(data) > LARGEST_BYTES:
+        parsed.body = reading.body = _outline(body)
+    return parsed, reading
 
 
-def target_by_model(
-    policy: Policy, endpoint: Endpoint, model: str | None, candidates: Sequence[str]
-) -> str:
-    """By a target's name, alias or `model`. With none given, always the same one."""
-    if (name := named_target(policy, model)) and name in candidates:
-        return name
-    able = [name for name in candidates if endpoint.api in policy.targets[name].apis]
-    if not able:
-        raise no_api(endpoint)
-    plain = (model or AUTO).removesuffix(":latest")
-    if plain == AUTO:
-        willing = [n for n in able if policy.targets[n].last_resort or n in policy.default]
-        if willing:  # one that lists the API beats one that is only assumed to have it
-            return min(willing, key=lambda name: not policy.targets[name].lists_apis)
-    for name in able:
-        if (policy.targets[name].model or "").removesuffix(":latest") == plain:
-            return name
-    hint = suggest(plain[:100], able)
-    raise HttpError(404, "model_not_found", f'no target is called "{plain[:100]}"; {hint}')
-
-
-def no_api(endpoint: Endpoint) -> HttpError:
-    return HttpError(
-        400,
-        "unsupported",
-        f'no target has "{endpoint.api}" in its apis, and Turnout does not translate '
-        f"{endpoint.path} to another API",
-    )
-
-
-def _model(endpoint: Endpoint, body: Json) -> str | None:
-    """`name` is the older word of Ollama's clients."""
-    model = body.get("model") or (body.get("name") if endpoint.api == "ollama" else None)
-    return model if isinstance(model, str) else None
+def _outline(value: Any) -> Any:
+    """Cuts long strings short, so that a huge body is not held twice while it waits."""
+    if type(value) is dict:
+        return {key: _outline(child) for key, child in value.items()}
+    if type(value) is list:
+        return [*map(_outline, value)]
+    return value[:OUTLINE_CHARS] if type(value) is str else value

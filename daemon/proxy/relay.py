@@ -1,76 +1,87 @@
-"""Passes a target's reply on to the client, as it comes."""
+"""The relay phase: passes a target's answer on to the client as it comes."""
 
-import socket
-import struct
-from collections.abc import Awaitable, Callable, Iterator, Mapping
-from contextlib import suppress
+import os
 
-from aiohttp import HttpVersion11, web
+from aiohttp import web
 from multidict import MultiMapping
 
-from ..targets.client import Call
-from ..targets.failures import Down, Rejection
-
-HOP_BY_HOP = frozenset(
-    {"connection", "keep-alive", "te", "trailer", "transfer-encoding", "upgrade"}
-    | {"proxy-authenticate", "proxy-authorization"}
-)
-RESET_ON_CLOSE = struct.pack("ii", 1, 0)
-
-
-def passed_on(
-    headers: MultiMapping[str], *, but: frozenset[str] = frozenset()
-) -> Iterator[tuple[str, str]]:
-    """Repeated headers stay repeated. Who may read a reply is for Turnout to say, not a target."""
-    named = {name.strip() for name in ",".join(headers.getall("Connection", ())).lower().split(",")}
-    for name, value in headers.items():
-        key = name.lower()
-        if not (
-            key in HOP_BY_HOP or key in but or key in named or key.startswith("access-control")
-        ):
-            yield name, value
-
-
-def rejected(rejection: Rejection) -> web.Response:
-    headers = list(passed_on(rejection.headers, but=frozenset({"content-length"})))
-    return web.Response(status=rejection.status, headers=headers, body=rejection.body)
+from ...router.apis.sse import JSON, STREAM_TYPES
+from ...router.conversation.affinity_keys import reply_quotes
+from ...router.wire import RequestError
+from ..core.affinity import Affinity, Holder
+from ..targets.blame import quoted
+from ..targets.failures import Failure
+from .context import Exchange, ProxyContext
+from .headers import reply_headers
+from .redact import redacted
 
 
 async def relay(
-    request: web.Request,
-    call: Call,
-    extra: Mapping[str, str],
-    watch: Callable[[bytes, bool], Awaitable[None]],
-) -> tuple[web.StreamResponse, bool]:
-    """The response, and whether it was whole. `watch` sees each chunk before the client does."""
-    response = web.StreamResponse(status=call.status, headers=list(passed_on(call.headers)))
-    response.headers.update(extra)
-    response.headers["X-Accel-Buffering"] = "no"  # for an nginx in front
-    chunk, call.first = call.first, b""
+    context: ProxyContext, exchange: Exchange, affinity: Affinity, holder: Holder
+) -> web.StreamResponse:
+    call, reader, client, row = exchange.call, exchange.reader, context.client, context.row
+    assert reader
+    chunk, exchange.held = exchange.held, b""
+    row.status, row.first_token_ms = call.status, context.elapsed_ms()
+    headers = headers_for_client(exchange, call.headers)
+
     try:
-        await response.prepare(request)
+        if not call.at_end():
+            call.set_timeout(idle_s := exchange.replica.target.idle_s)
+            client.stall_s = min(client.stall_s, idle_s)
+            client.watch(keep_alive=context.streamed and call.content_type in STREAM_TYPES)
+            await client.begin(call.status, headers)
         while True:
-            last = call.at_end
-            await watch(chunk, last)
-            if last:
-                await response.write_eof(chunk)
-                return response, True
-            await response.write(chunk)
+            if any(issued := reader.take_issued()):
+                await _remember(context, exchange, affinity, holder, *issued)
+            if call.at_end():
+                break
+            if chunk:
+                await client.write(chunk)
             chunk = await call.read()
-    except Down:
-        _break_off(request)
-    except ConnectionError:  # the client has left
-        pass
-    return response, False
+            reader.feed(chunk, last := call.at_end())
+            if exchange.rewriters:
+                chunk = exchange.rewrite(chunk, last)
+    except (Failure, RequestError) as error:
+        if not client.stream:
+            raise
+        row.error = exchange.row.failure = str(error)
+        if isinstance(error, Failure):
+            exchange.attempt.failed(error)
+        client.break_off()
+        return client.stream
+    finally:
+        if holder.private and context.is_billed:  # the reply may come back as a summary
+            await affinity.mark_private(reply_quotes(reader.reply().text), holder.private)
+
+    response = await client.whole(call.status, headers, chunk)
+    if reader.error and context.is_billed:
+        said = quoted(redacted(reader.error, exchange.hidden))
+        row.error = exchange.row.failure = f"its reply ended in an error: {said}"
+    row.complete = row.error is None
+    return response
 
 
-def _break_off(request: web.Request) -> None:
-    """So that no client can take what it got for a whole reply."""
-    if not (transport := request.transport):
-        return
-    if request.version >= HttpVersion11:  # it lacks its last chunk, or is short of its length
-        return transport.close()
-    with suppress(OSError):  # in HTTP/1.0 an ordinary close is how a reply ends
-        connection = transport.get_extra_info("socket")
-        connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, RESET_ON_CLOSE)
-    transport.abort()
+def headers_for_client(exchange: Exchange, headers: MultiMapping[str]) -> list[tuple[str, str]]:
+    kept = reply_headers(headers)
+    if exchange.hidden:
+        kept = [(k, os.fsdecode(redacted(os.fsencode(v), exchange.hidden))) for k, v in kept]
+    if exchange.translation:
+        kept = [(name, value) for name, value in kept if name.lower() != "content-type"]
+        is_error = exchange.call.status >= 300
+        kept.append(("Content-Type", JSON if is_error else exchange.translation.content_type))
+    return kept
+
+
+async def _remember(
+    context: ProxyContext,
+    exchange: Exchange,
+    affinity: Affinity,
+    holder: Holder,
+    ids: list[str],
+    calls: list[str],
+    signatures: list[str],
+) -> None:
+    stores = context.endpoint.issues and not exchange.translation
+    keys = context.reading.keys.of_calls(calls)
+    await affinity.issued(holder, ids if stores else [], keys, signatures, exchange.mask)

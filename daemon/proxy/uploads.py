@@ -1,6 +1,7 @@
 """Reads a request's body within limits of size and time, before and after decompression."""
 
 import asyncio
+import io
 import sys
 import zlib
 from collections.abc import Callable
@@ -10,7 +11,7 @@ from aiohttp import web
 
 from ...router.wire import MAX_LINE_BYTES, too_long
 from ..core.admission import Permit
-from ..core.callbacks import LARGE_BYTES
+from ..core.offload import LARGE_BYTES
 from .replies import HttpError
 
 if sys.version_info >= (3, 14):
@@ -29,20 +30,18 @@ DECOMPRESSORS: dict[str, Callable[[], Any]] = {
 
 
 class Uploads:
-    def __init__(self, patience_s: float) -> None:
-        self._patience_s = patience_s
+    def __init__(self, timeout_s: float) -> None:
+        self._timeout_s = timeout_s
 
-    async def read(self, request: web.Request, permit: Permit) -> bytes:
+    async def read(self, request: web.Request, permit: Permit, *, forms: bool = False) -> bytes:
         encoding = request.headers.get("Content-Encoding", "identity").strip().lower()
         if encoding != "identity" and encoding not in DECOMPRESSORS:
             known = ", ".join(DECOMPRESSORS)
             raise HttpError(
                 415, "unsupported", f"Content-Encoding {encoding!r} is not one of {known}"
             )
-        if request.headers.get("Content-Type", "").startswith("multipart/"):
-            raise HttpError(
-                415, "unsupported", "multipart bodies are not read: the models take only text"
-            )
+        if not forms and request.headers.get("Content-Type", "").startswith("multipart/"):
+            raise HttpError(415, "unsupported", "this route takes JSON, and not a multipart body")
         if (request.content_length or 0) > MAX_LINE_BYTES:
             raise too_long()
         data = await self._receive(request, permit)
@@ -58,26 +57,28 @@ class Uploads:
         return plain
 
     async def _receive(self, request: web.Request, permit: Permit) -> bytes:
+        if request.content.is_eof():  # a small body comes with its headers
+            permit.grow(len(data := request.content.read_nowait()))
+            return data
         loop = asyncio.get_running_loop()
-        began, chunks, size = loop.time(), [], 0
+        began, received, size = loop.time(), io.BytesIO(), 0
         try:
-            async with asyncio.timeout(self._patience_s) as patience:
+            async with asyncio.timeout(self._timeout_s) as timeout:
                 while chunk := await request.content.readany():
-                    chunks.append(chunk)
-                    size += len(chunk)
+                    size += received.write(chunk)
                     if size > MAX_LINE_BYTES:
                         raise too_long()
                     permit.grow(len(chunk))
                     if not request.content.at_eof():
                         earned = began + size / SLOWEST_BYTES_PER_S
-                        patience.reschedule(min(earned, loop.time()) + self._patience_s)
+                        timeout.reschedule(min(earned, loop.time()) + self._timeout_s)
         except TimeoutError:
             raise HttpError(
                 408, "timeout", f"the upload stalled or was too slow, after {size} bytes"
             ) from None
         except web.RequestPayloadError as error:
             raise HttpError(400, "bad_json", f"the body cannot be read: {error}") from None
-        return b"".join(chunks)
+        return received.getvalue()  # which makes no copy
 
 
 def decompress(data: bytes, encoding: str, limit: int = MAX_LINE_BYTES) -> bytes | None:

@@ -3,13 +3,17 @@
 import base64
 import re
 import urllib.request
+from functools import lru_cache
 from urllib.parse import unquote_plus, unquote_to_bytes, urlsplit
 
 from yarl import URL
 
+from ...router.apis import APIS, ApiName
 from ...router.policy.target import is_hosted, without_secrets
 
 VERSIONED = re.compile(r"/v\d[^/]*(?:/|$)")
+AZURE_DEPLOYMENT = "/openai/deployments/"
+AZURE_HOSTS = (".azure.com", ".azure.us", ".azure.cn", ".azure-api.net")
 SHORTEST_SECRET = 6
 
 
@@ -22,13 +26,14 @@ class Address:
         self._origin = URL.build(scheme=parts.scheme, host=self.host, port=self.port)
         self._base = URL(self.shown).raw_path.rstrip("/")
         self._query = parts.query
-        self.authorization = None
+        self._authorization = None
         if parts.username is not None:
             pair = unquote_to_bytes(f"{parts.username}:{parts.password or ''}")
-            self.authorization = f"Basic {base64.b64encode(pair).decode()}"
-        self.secrets = _secrets(parts.password or "", parts.query, self.authorization or "")
+            self._authorization = f"Basic {base64.b64encode(pair).decode()}"
+        self.secrets = _secrets(parts.password or "", parts.query, self._authorization or "")
         self.may_hang_up = True
-        """After a stream, unannounced. Its replies tell whether it is a server that does."""
+        """Whether it may close a connection after a stream without saying so."""
+        self.join = lru_cache(64)(self._join)
         self.proxy = None
         if is_hosted(url) and not urllib.request.proxy_bypass(f"{self.host}:{self.port}"):
             proxy = urllib.request.getproxies().get(parts.scheme)
@@ -40,20 +45,33 @@ class Address:
         here = self.host in ("localhost", "0.0.0.0", "::", "::1")
         return "127.0.0.1" if here else self.host, self.port
 
-    def join(self, path: str, query: str = "") -> URL:
+    def credentials(self, api: ApiName, key: str | None) -> dict[str, str]:
+        """The headers that carry the URL's password, or a key."""
+        headers = {"Authorization": self._authorization} if self._authorization else {}
+        if key and (AZURE_DEPLOYMENT in self._base or self.host.endswith(AZURE_HOSTS)):
+            headers["api-key"] = key
+        return headers | APIS[api].credentials(key) if key else headers
+
+    def _join(self, path: str, query: str = "") -> URL:
         """A base with a version in its path stands in for `/v1`. Both arguments are encoded."""
-        if path.startswith("/v1/") and VERSIONED.search(self._base):
+        versioned = VERSIONED.search(self._base) or AZURE_DEPLOYMENT in self._base
+        if versioned and path.startswith("/v1/"):
             path = self._base + path.removeprefix("/v1")
         else:
-            path = self._base.removesuffix("/v1") + path
+            path = self._base.removesuffix("/v1beta").removesuffix("/v1") + path
         query = "&".join(filter(None, (query, self._query)))
         return URL(f"{self._origin}{path}{'?' * bool(query)}{query}", encoded=True)
 
     def redact(self, data: bytes) -> bytes:
-        """For an error page or a header that repeats the URL."""
+        """Hides the URL's secrets in text that may repeat it."""
         for secret in self.secrets:
             data = data.replace(secret, b"...")
         return data
+
+
+def origin_of(url: str) -> list[str]:
+    """The scheme and host of an address that has no secrets in it."""
+    return url.split("/", 3)[:3]
 
 
 def _secrets(password: str, query: str, authorization: str) -> list[bytes]:

@@ -1,152 +1,171 @@
-"""One HTTP call to one replica, as far as the point where it can no longer go elsewhere."""
+"""The one HTTP client. It sends a request to one address, and reads the reply as it comes."""
 
 import asyncio
-import math
 import os
-import time
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from types import SimpleNamespace
-from typing import Self
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import closing
+from contextvars import ContextVar
+from typing import Any
+from weakref import WeakSet
 
 import aiohttp
-from multidict import CIMultiDict, MultiMapping
+import msgspec
+from aiohttp.connector import Connection
+from multidict import CIMultiDict
 
+from ...router.apis import ApiName
 from ...router.policy.target import Target
+from ...router.wire import MAX_LINE_BYTES, Json, encode
 from .address import Address
-from .failures import (
-    NDJSON,
-    SSE,
-    Down,
-    Refused,
-    Rejection,
-    Reset,
-    check_descriptors,
-    failure_of,
-    first_event,
-    judge_error,
-    judge_event,
-)
+from .failures import Failure, Refused, Reset, Response, check_descriptors, failure_of
 
 CONNECT_S = 3.0
 KEEP_ALIVE_S = 4.0  # llama-server and uvicorn close an idle connection after 5 s
-STREAMED_FIRST_BYTE_S = 300.0
-WHOLE_FIRST_BYTE_S = 900.0  # a reply that is not streamed begins only when it is all written
 PROBES_OF_THE_DYING = 3
-LONGEST_ERROR = 1 << 20
-LONGEST_FIRST_EVENT = 64 << 10
 LONGEST_HEADER = 64 << 10
-STREAMS = (SSE, NDJSON)
+WRITE_BYTES = 1 << 20
 HANGS_UP = "llama.cpp"
 """This server closes a connection after a stream, though its headers say that it will keep it.
 
 A request sent on that connection meanwhile would look as if it had been read, and be lost.
 """
 
+Pieces = Sequence[bytes | memoryview]
+_reused = ContextVar[bool]("whether this task's connection had been used before")
 
-@dataclass(frozen=True)
-class Outgoing:
+
+class Outgoing(msgspec.Struct):
     path: str
-    body: bytes | None = None
+    body: Pieces | None = None
+    """In pieces, so that a large body can be changed without being copied."""
     method: str = "POST"
     query: str = ""
     headers: Sequence[tuple[str, str]] = ()
+    api: ApiName = "chat"
     streamed: bool = False
-    names_model: bool = True
-    """A target's `model` replaces the body's."""
+    content_type: str = "application/json"
+
+
+def api_key(name: str, target: Target) -> str | None:
+    """The target's key, if it has one. Raises Failure if its variable holds none."""
+    if not target.api_key_env:
+        return None
+    key = os.environ.get(target.api_key_env, "").strip()
+    if not key or not key.isprintable():
+        raise Failure(f"targets.{name}.api_key_env names {target.api_key_env}, which holds no key")
+    return key
 
 
 class Call:
-    """A reply whose head and first bytes have come. Closing it early tells the target to stop."""
+    """A reply whose head has come. Closing it before its end tells the target to stop."""
 
-    def __init__(self, response: aiohttp.ClientResponse, first: bytes, idle_s: float) -> None:
-        self.status, self.content_type = response.status, response.content_type
-        self.headers: MultiMapping[str] = response.headers
-        self.first = first
-        self.on_close: list[Callable[[], object]] = []
-        self.on_break: Callable[[Down], None] | None = None
-        self._response, self._idle_s = response, idle_s
+    def __init__(self, response: aiohttp.ClientResponse, timeout_s: float) -> None:
+        self.status, self.headers = response.status, response.headers
+        self.content_type = self.headers.get("Content-Type", "").partition(";")[0].strip().lower()
+        self.at_end = response.content.at_eof
+        self._response, self._content = response, response.content
+        self._timeout_s = timeout_s
+        self._loop = asyncio.get_running_loop()
+        self._waiting_since: float | None = None
+        self._timer: asyncio.TimerHandle | None = None
 
-    def __enter__(self) -> Self:
-        return self
+    def set_timeout(self, seconds: float) -> None:
+        """How long `read` may wait from now on."""
+        self._timeout_s = seconds
+        self._stop_timer()
 
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    @property
-    def at_end(self) -> bool:
-        return self._response.content.at_eof()
-
-    async def read(self, at_most_s: float = math.inf) -> bytes:
-        """The next bytes, or none at the end. Raises Down if the reply stalls or breaks off."""
-        if self.at_end:
-            return b""
+    async def read(self) -> bytes:
+        """The next bytes, or none at the end. Raises Failure if the reply stalls or breaks off."""
+        self._waiting_since = self._loop.time()
+        if not (self._timer or self._content.is_eof()):  # a timer for each read would cost more
+            self._timer = self._loop.call_later(self._timeout_s, self._check_for_stall)
         try:
-            async with asyncio.timeout(patience_s := min(self._idle_s, at_most_s)):
-                return await self._response.content.readany()
-        except TimeoutError:
-            down = Down(f"its reply stalled for {patience_s:g} s")
+            return await self._content.readany()
         except (aiohttp.ClientError, OSError):
-            down = Down("it broke off its reply")
-        if self.on_break:
-            self.on_break(down)
-        raise down
+            raise Failure("it broke off its reply") from None
+        finally:
+            self._waiting_since = None
+
+    async def rest(self, limit: int = MAX_LINE_BYTES) -> Response:
+        """Reads what is left of the reply, but stops once it has `limit` bytes."""
+        chunks, size = [], 0
+        while size < limit and (chunk := await self.read()):
+            chunks.append(chunk)
+            size += len(chunk)
+        return Response(self.status, self.headers, b"".join(chunks))
 
     def close(self) -> None:
-        self._response.release() if self.at_end else self._response.close()
-        while self.on_close:
-            self.on_close.pop()()
+        self._stop_timer()
+        self._response.release() if self.at_end() else self._response.close()
+
+    def _check_for_stall(self) -> None:
+        self._timer = None
+        if self._waiting_since is None:
+            return
+        if (left_s := self._waiting_since + self._timeout_s - self._loop.time()) > 0.001:
+            self._timer = self._loop.call_later(left_s, self._check_for_stall)
+        else:
+            self._content.set_exception(Failure(f"it was silent for {self._timeout_s:g} s"))
+
+    def _stop_timer(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+            self._timer = None
 
 
-def credentials(name: str, target: Target, path: str) -> dict[str, str]:
-    if not target.api_key_env:
-        return {}
-    key = os.environ.get(target.api_key_env, "").strip()
-    if not key or not key.isprintable():
-        raise Down(f"targets.{name}.api_key_env names {target.api_key_env}, which holds no key")
-    return {"Authorization": f"Bearer {key}"} | ({"x-api-key": key} if "/messages" in path else {})
-
-
-class Caller:
+class Client:
     def __init__(self) -> None:
-        self._kept = _session(aiohttp.TCPConnector(limit=0, keepalive_timeout=KEEP_ALIVE_S))
-        self._unkept = _session(aiohttp.TCPConnector(limit=0, force_close=True))
+        self._pooled = _session(_Connector(limit=0, keepalive_timeout=KEEP_ALIVE_S))
+        self._unpooled = _session(_Connector(limit=0, force_close=True))
 
     async def close(self) -> None:
-        await self._kept.close()
-        await self._unkept.close()
+        await self._pooled.close()
+        await self._unpooled.close()
 
-    async def call(self, name: str, target: Target, address: Address, request: Outgoing) -> Call:
-        """Raises Down for anything that another target might do better."""
+    async def send(
+        self, address: Address, request: Outgoing, own: Mapping[str, str], timeout_s: float
+    ) -> Call:
+        """`own` are headers that replace the request's. Raises Failure if no reply begins."""
         spellings: dict[str, str] = {}  # aiohttp repeats a header only if it is spelt alike
-        headers = CIMultiDict((spellings.setdefault(k.lower(), k), v) for k, v in request.headers)
+        headers = CIMultiDict([(spellings.setdefault(k.lower(), k), v) for k, v in request.headers])
+        headers.update(own)
         headers["Accept-Encoding"] = "identity"
         if request.body is not None:
-            headers["Content-Type"] = "application/json"
-        if address.authorization:
-            headers["Authorization"] = address.authorization
-        headers.update(credentials(name, target, request.path))
-        usual_s = STREAMED_FIRST_BYTE_S if request.streamed else WHOLE_FIRST_BYTE_S
-        patience_s, response = target.first_byte_s or usual_s, None
+            headers["Content-Type"] = request.content_type
         try:
-            try:
-                async with asyncio.timeout(patience_s) as patience:
-                    response = await self._send(address, request, headers)
-                    call = Call(response, await response.content.readany(), target.idle_s)
-            except (aiohttp.ClientError, OSError) as error:
-                if patience.expired():
-                    raise Down(f"it was silent for {patience_s:g} s") from None
-                check_descriptors(error)
-                raise failure_of(error) from None
-            await _examine(call, address, request.streamed, patience_s)
-        except BaseException:
-            if response:
-                response.close()
-            raise
-        return call
+            async with asyncio.timeout(timeout_s) as timeout:
+                return Call(await self._request(address, request, headers), timeout_s)
+        except (aiohttp.ClientError, OSError) as error:
+            if timeout.expired():
+                raise Failure(f"it was silent for {timeout_s:g} s") from None
+            check_descriptors(error)
+            raise failure_of(error) from None
+
+    async def fetch(
+        self,
+        address: Address,
+        path: str,
+        body: Json | None = None,
+        *,
+        headers: Mapping[str, str] | None = None,
+        query: str = "",
+        within_s: float = 10,
+    ) -> Response:
+        """The whole reply to a question of Turnout's own, which is a GET if it has no body."""
+        pieces, method = (None, "GET") if body is None else ([encode(body)], "POST")
+        request = Outgoing(path, pieces, method, query)
+        try:
+            async with asyncio.timeout(within_s + CONNECT_S):
+                with closing(await self.send(address, request, headers or {}, within_s)) as call:
+                    response = await call.rest()
+                    if not call.at_end():
+                        raise Failure(f"its reply is over {MAX_LINE_BYTES >> 20} MiB")
+        except TimeoutError:
+            raise Failure(f"its reply took more than {within_s:g} s") from None
+        return response._replace(body=address.redact(response.body))
 
     async def is_healthy(self, address: Address, path: str) -> bool:
-        """A server with no such route is up all the same."""
+        """A server that lacks the route counts as healthy."""
         status = await self._probe(address, path)
         return isinstance(status, int) and status < 500
 
@@ -157,102 +176,76 @@ class Caller:
                 break
         return isinstance(outcome, Refused)
 
-    async def _probe(self, address: Address, path: str) -> int | Down:
+    async def _probe(self, address: Address, path: str) -> int | Failure:
         try:
             async with asyncio.timeout(CONNECT_S):
                 probe = Outgoing(path, method="GET")
-                async with await self._send(address, probe, CIMultiDict()) as response:
+                async with await self._request(address, probe, CIMultiDict()) as response:
                     return response.status
         except (aiohttp.ClientError, OSError) as error:
             return failure_of(error)
 
-    async def _send(
+    async def _request(
         self, address: Address, request: Outgoing, headers: CIMultiDict[str]
     ) -> aiohttp.ClientResponse:
-        """Again only if a kept connection proves stale.
+        """Sends the request again only if a pooled connection proves stale.
 
         A server that closes a socket without reading what came resets it. One that has read the
         request closes it in the ordinary way, and may have acted, so it is not asked twice.
         """
-        session = self._unkept if request.streamed and address.may_hang_up else self._kept
+        session = self._unpooled if request.streamed and address.may_hang_up else self._pooled
+        url = address.join(request.path, request.query)
         while True:
-            connection = SimpleNamespace(reused=False)
+            _reused.set(False)
             try:
                 response = await session.request(
                     request.method,
-                    address.join(request.path, request.query),
-                    data=request.body,
+                    url,
+                    data=request.body and _payload(request.body, headers),
                     headers=headers,
                     allow_redirects=False,
                     proxy=address.proxy,
-                    trace_request_ctx=connection,
                 )
             except OSError as error:
-                unread = isinstance(failure_of(error), Reset)
-                if not (connection.reused and unread):
+                if not (_reused.get() and isinstance(failure_of(error), Reset)):
                     raise
             else:
                 address.may_hang_up = response.headers.get("Server") == HANGS_UP
                 return response
 
 
+class _Connector(aiohttp.TCPConnector):
+    """Notes whether a connection is reused, as aiohttp's tracing would at a far higher cost."""
+
+    _seen = WeakSet[object]()
+
+    async def connect(self, *args: Any, **kwargs: Any) -> Connection:
+        connection = await super().connect(*args, **kwargs)
+        if connection.protocol in self._seen:
+            _reused.set(True)
+        else:
+            self._seen.add(connection.protocol)
+        return connection
+
+
 def _session(connector: aiohttp.TCPConnector) -> aiohttp.ClientSession:
-    tracing = aiohttp.TraceConfig()
-    tracing.on_connection_reuseconn.append(_note_reuse)
     return aiohttp.ClientSession(
         connector=connector,
         timeout=aiohttp.ClientTimeout(total=None, sock_connect=CONNECT_S),
         cookie_jar=aiohttp.DummyCookieJar(),
         auto_decompress=False,
         max_field_size=LONGEST_HEADER,
-        trace_configs=[tracing],
     )
 
 
-async def _note_reuse(_: object, context: SimpleNamespace, __: object) -> None:
-    context.trace_request_ctx.reused = True
+def _payload(pieces: Pieces, headers: CIMultiDict[str]) -> bytes | AsyncIterator[memoryview]:
+    if (size := sum(map(len, pieces))) <= WRITE_BYTES:
+        return b"".join(pieces)
+    headers["Content-Length"] = str(size)
+    return _slices(pieces)
 
 
-async def _examine(call: Call, address: Address, streamed: bool, patience_s: float) -> None:
-    """Reads as much more as it takes to know whether the reply is a failure."""
-    if address.secrets:
-        call.headers = CIMultiDict(
-            (name, os.fsdecode(address.redact(os.fsencode(value))))
-            for name, value in call.headers.items()
-        )
-    down = None
-    if call.status >= 300:
-        pieces, size = [call.first], len(call.first)
-        while size < LONGEST_ERROR and (more := await call.read(patience_s)):
-            pieces.append(more)
-            size += len(more)
-        call.first = b"".join(pieces)
-        down = judge_error(rejection := _rejection(call, address))
-        if call.at_end:
-            _, call.headers, call.first = rejection
-    elif call.content_type in STREAMS or (streamed and call.first.startswith(b"{")):
-        if event := await _first_event(call, patience_s):
-            down = judge_event(event, _rejection(call, address))
-        elif call.at_end and not call.first.strip():
-            down = Down("its stream was empty")
-    if down:
-        raise down
-
-
-async def _first_event(call: Call, patience_s: float) -> dict[bytes, bytes] | None:
-    """A target that only pings is not silent, so in the end its pings are passed on."""
-    enough = time.monotonic() + patience_s
-    while not (event := first_event(call.first, call.content_type)):
-        if len(call.first) >= LONGEST_FIRST_EVENT or time.monotonic() > enough:
-            return None
-        if not (more := await call.read(patience_s)):
-            return first_event(call.first + b"\n\n", call.content_type)
-        call.first += more
-    return event
-
-
-def _rejection(call: Call, address: Address) -> Rejection:
-    body, headers = address.redact(call.first), CIMultiDict(call.headers)
-    if "Content-Length" in headers:
-        headers["Content-Length"] = str(len(body))
-    return Rejection(call.status, headers, body)
+async def _slices(pieces: Pieces) -> AsyncIterator[memoryview]:
+    for piece in map(memoryview, pieces):
+        for start in range(0, len(piece), WRITE_BYTES):
+            yield piece[start : start + WRITE_BYTES]

@@ -12,10 +12,10 @@ from typing import NamedTuple
 from ...router.policy.target import Target
 from ..system.clock import Clock
 from ..system.logs import log
-from ..system.managed import Managed, State, Terms
+from ..system.managed import Managed, State, Lifecycle
 from ..system.process import Program
 from .address import Address
-from .client import Caller
+from .client import Client
 
 OWN_KEYS = ("TURNOUT_API_KEY", "LAYA_API_KEY")
 LAST_LINES = 5
@@ -35,7 +35,7 @@ def identity(target: Target) -> tuple[object, ...]:
 
 class Launch:
     def __init__(
-        self, name: str, target: Target, caller: Caller, clock: Clock, on_change: Callable[[], None]
+        self, name: str, target: Target, client: Client, clock: Clock, on_change: Callable[[], None]
     ) -> None:
         self.name, self.target = name, target
         self.addresses = [Address(url) for url in target.urls]
@@ -45,7 +45,7 @@ class Launch:
         self.dismissed = False
         """It has left the policy, and stops once its requests are done."""
         self.ready_at = self.idle_since = 0.0
-        self._caller, self._clock, self._on_change = caller, clock, on_change
+        self._client, self._clock, self._on_change = client, clock, on_change
         self._watch: asyncio.Task[None] | None = None
         env = {key: value for key, value in os.environ.items() if key not in OWN_KEYS}
         env |= {key: os.path.expanduser(value) for key, value in target.env.items()}
@@ -53,14 +53,14 @@ class Launch:
         program = Program(
             name, command, env, has_children=True, last_lines=LAST_LINES, redact=self._redact
         )
-        self.managed = Managed(program, _terms(target), clock, self._changed)
+        self.managed = Managed(program, _lifecycle(target), clock, self._changed)
 
     @property
     def state(self) -> State:
         return self.managed.state
 
     def update(self, target: Target) -> None:
-        self.target, self.managed.terms, self.dismissed = target, _terms(target), False
+        self.target, self.managed.lifecycle, self.dismissed = target, _lifecycle(target), False
 
     def rivals(self, other: "Launch") -> bool:
         """Whether the two must never run together."""
@@ -86,7 +86,7 @@ class Launch:
     async def _await_health(self) -> None:
         pause = 0.01
         for address in self.addresses:
-            while not await self._caller.is_healthy(address, self.target.health):
+            while not await self._client.is_healthy(address, self.target.health):
                 await asyncio.sleep(pause := min(0.25, pause * 1.2))
         self._watch = None
         self.ready_at = self.idle_since = self._clock.now()
@@ -105,8 +105,8 @@ class Launch:
         self._on_change()
 
 
-def _terms(target: Target) -> Terms:
-    return Terms("target", target.start_s, target.stop_s, permanent=False)
+def _lifecycle(target: Target) -> Lifecycle:
+    return Lifecycle("target", target.start_s, target.stop_s, permanent=False)
 
 
 def _is_listening(host: str, port: int) -> bool:

@@ -19,8 +19,8 @@ from ...router.wire import RequestError
 from ..system.clock import Alarm, Clock
 from ..system.managed import State
 from .address import Address
-from .client import Caller
-from .failures import Down, Fault, check_descriptors
+from .client import Client
+from .failures import Failure, Fault, check_descriptors
 from .launch import Launch, Waiter, identity
 
 SHORTEST_TURN_S = 2.0
@@ -31,8 +31,8 @@ LONGEST_QUEUE_S = 900.0
 
 
 class Launcher:
-    def __init__(self, caller: Caller, clock: Clock) -> None:
-        self._caller, self._clock = caller, clock
+    def __init__(self, client: Client, clock: Clock) -> None:
+        self._client, self._clock = client, clock
         self._launches: dict[tuple[object, ...], Launch] = {}
         self._numbers = itertools.count()
         self._alarm = Alarm(clock)
@@ -50,7 +50,7 @@ class Launcher:
                 key = identity(target)
                 if key not in self._launches:
                     self._launches[key] = Launch(
-                        name, target, self._caller, self._clock, self._advance
+                        name, target, self._client, self._clock, self._advance
                     )
                 self._launches[key].update(target)
                 self.by_name[name] = self._launches[key]
@@ -64,7 +64,7 @@ class Launcher:
         await asyncio.gather(*(launch.managed.close() for launch in launches))
 
     async def acquire(self, launch: Launch) -> None:
-        """Returns when it is ready, and keeps it running until `release`. Raises Down."""
+        """Returns when it is ready, and keeps it running until `release`. Raises Failure."""
         waiter = Waiter(next(self._numbers), asyncio.get_running_loop().create_future())
         launch.waiters.append(waiter)
         self._advance()
@@ -73,7 +73,7 @@ class Launcher:
 
         def give_up() -> None:
             if not waiter.turn.done():
-                late = Down("it waited too long for its turn", fault=Fault.DECLINED)
+                late = Failure("it waited too long for its turn", Fault.REQUEST)
                 waiter.turn.set_exception(late)
 
         timer = self._clock.after(LONGEST_QUEUE_S + launch.target.start_s, give_up)
@@ -143,16 +143,16 @@ class Launcher:
                 if idle or self._turn_is_over(rival):
                     rival.stop(f"{launch.name} is wanted")
         if not running and (obstacle := launch.start()):
-            self._turn_away(launch, Down(obstacle))
+            self._turn_away(launch, Failure(obstacle))
 
     def _tidy(self, key: tuple[object, ...], launch: Launch) -> None:
-        patience_s = launch.state is State.READY and launch.target.unload_after_s
+        idle_s = launch.state is State.READY and launch.target.unload_after_s
         if launch.dismissed and not launch.managed.process:
             del self._launches[key]
         elif launch.dismissed and launch.state in (State.STARTING, State.READY):
             launch.stop("the policy no longer has its command")
-        elif patience_s and self._has_come(launch.idle_since + patience_s):
-            launch.stop(f"it has been idle for {patience_s:g} s")
+        elif idle_s and self._has_come(launch.idle_since + idle_s):
+            launch.stop(f"it has been idle for {idle_s:g} s")
 
     def _turn_is_over(self, launch: Launch) -> bool:
         turn_s = max(SHORTEST_TURN_S, TURN_PER_LOAD * (launch.managed.boot_s or 0))
@@ -186,4 +186,4 @@ def _failure(launch: Launch) -> Exception:
     reason = launch.managed.reason or ""
     if reason.startswith("it exited with status 0"):
         reason += " (a command must keep running, or leave its server running in the background)"
-    return Down(f"its command failed: {reason}")
+    return Failure(f"its command failed: {reason}")

@@ -1,32 +1,35 @@
 """What a whole conversation, as it stands on this turn, needs of its target."""
 
+import binascii
 import re
+from contextlib import suppress
+from operator import add
 from typing import Any
 
 import msgspec
 
-from ..wire import Json, encode
+from ..wire import Json
 from .bodies import (
     DOCUMENTS,
     IMAGES,
     declared_media,
-    document_bytes,
     document_text,
     kind_of,
     listed,
     output_asked,
 )
 from .encoded import media_of
-from .tokens import estimate_tokens
-
-__all__ = ["Needs", "estimate_tokens", "read_needs"]
+from .pdf import count_pages
+from .tokens import SHARES_PER_TOKEN, Scripts, count_shares
 
 TOKENS_PER_ITEM = 4
 TOKENS_PER_IMAGE = 768
-TOKENS_PER_UNSIZED_DOCUMENT = 2048
-DOCUMENT_BYTES_PER_TOKEN = 20  # a PDF page is some 40 KB, and 2,000 tokens with its picture
+TOKENS_PER_PAGE = 2048
+"""For a page's text and its picture. A document of unknown size counts as one page."""
+DOCUMENT_BYTES_PER_TOKEN = 20
 
-CONVERSATION = ("system", "instructions", "messages", "input", "prompt", "suffix", "context")
+TURN_FIELDS = ("messages", "input")
+OTHER_FIELDS = ("system", "instructions", "prompt", "suffix", "context")
 READ_AS_TEXT = frozenset({"content", "output", "text"})
 READ_AS_JSON = frozenset({"input", "arguments", "args", "tools"})
 NOT_READ = frozenset(
@@ -36,6 +39,32 @@ NOT_READ = frozenset(
 IMAGE_LISTS = ("images", "multimodal_data")  # Ollama's and llama-server's, beside the text
 BASE64 = re.compile(r"[A-Za-z0-9+/_\r\n-]{256}")
 
+_encode = msgspec.json.Encoder().encode
+
+
+class Content(msgspec.Struct, frozen=True):
+    """What part of a body holds. The parts' contents add up to that of the whole."""
+
+    shares: Scripts = Scripts()
+    """Of its text, in shares of a token."""
+    other_tokens: int = 0
+    images: int = 0
+    tools: bool = False
+    compacted: bool = False
+    """It begins with a compaction, so the server ignores the turns before it."""
+
+    def __add__(self, later: "Content") -> "Content":
+        tools = self.tools or later.tools
+        if later.compacted:
+            return msgspec.structs.replace(later, tools=tools)
+        return Content(
+            Scripts(*map(add, self.shares, later.shares)),
+            self.other_tokens + later.other_tokens,
+            self.images + later.images,
+            tools,
+            self.compacted,
+        )
+
 
 class Needs(msgspec.Struct):
     tokens: int = 0
@@ -43,14 +72,54 @@ class Needs(msgspec.Struct):
     tools: bool = False
     output_tokens: int = 0
     """The part of `tokens` that is the ceiling on the reply."""
+    scripts: Scripts = Scripts()
+    """The part of `tokens` that is text."""
+    context: int | None = None
+    """The context that it asks Ollama for."""
+    may_truncate: bool = False
+    """The client lets the server drop what does not fit."""
+
+    @property
+    def prompt_tokens(self) -> int:
+        return self.tokens - self.output_tokens
 
 
-def read_needs(body: Json) -> Needs:
+def read_needs(body: Json, content: Content | None = None) -> Needs:
+    """`content` is the body's, if that is already known."""
+    content = content or read_content(body)
+    ceiling = output_asked(body) or 0
+    text = -int(-sum(content.shares) // SHARES_PER_TOKEN)
+    options = body.get("options")
+    context = options.get("num_ctx") if isinstance(options, dict) else None
+    return Needs(
+        text + content.other_tokens + content.images * TOKENS_PER_IMAGE + ceiling,
+        content.images > 0,
+        content.tools,
+        ceiling,
+        Scripts(*[shares / SHARES_PER_TOKEN for shares in content.shares]),
+        context if type(context) is int and context > 0 else None,
+        body.get("truncation") == "auto",
+    )
+
+
+def read_content(body: Json) -> Content:
+    turns = [item for field in TURN_FIELDS if field in body for item in listed(body[field])]
     tools = listed(body.get("tools")) + listed(body.get("functions"))
-    texts = [encode(tools).decode()] if tools else []
-    tokens, images = 0, len(listed(body.get("images") or None))
+    has_tools, start = bool(tools), None
+    for position, turn in enumerate(turns):
+        if type(turn) is dict:
+            has_tools |= turn.get("type") == "additional_tools"
+            start = position if _compacts(turn) else start
+    items = turns[start:] + [body[field] for field in OTHER_FIELDS if field in body]
+    texts = [_encode(loaded).decode()] if (loaded := [*filter(_is_loaded, tools)]) else []
+    tokens, images = _walk(items, texts)
+    images += len(listed(body.get("images") or None))
+    return Content(count_shares(texts), tokens, images, has_tools, start is not None)
 
-    items = [item for field in CONVERSATION for item in listed(body.get(field))]
+
+def _walk(items: list[Any], texts: list[str]) -> tuple[int, int]:
+    """Adds the items' text to `texts`, and returns their other tokens and their images."""
+    tokens = images = 0
     for item in items:  # which grows as it is walked
         if isinstance(item, str):
             if not item.startswith("data:") or not media_of(item):
@@ -67,8 +136,7 @@ def read_needs(body: Json) -> Needs:
             images += 1
         elif kind in DOCUMENTS or "file_data" in item:
             if (text := document_text(item)) is None:
-                by_size = document_bytes(item) // DOCUMENT_BYTES_PER_TOKEN
-                tokens += max(by_size, TOKENS_PER_UNSIZED_DOCUMENT)
+                tokens += _document_tokens(item)
             else:
                 texts.append(text)
         else:
@@ -77,15 +145,36 @@ def read_needs(body: Json) -> Needs:
                 if key in READ_AS_TEXT:
                     items.append(value)
                 elif key in READ_AS_JSON:
-                    texts.append(value if isinstance(value, str) else encode(value).decode())
+                    texts.append(value if isinstance(value, str) else _encode(value).decode())
                 elif key in IMAGE_LISTS:
                     images += len(listed(value or None))
                 elif key not in NOT_READ and not _is_base64(value):
                     items.append(value)
+    return tokens, images
 
-    ceiling = output_asked(body) or 0
-    tokens += estimate_tokens("\n".join(texts)) + images * TOKENS_PER_IMAGE
-    return Needs(tokens + ceiling, images > 0, bool(tools), ceiling)
+
+def _compacts(turn: Json) -> bool:
+    """Responses has a compaction item. Messages has a block, which is empty if compacting failed."""
+    if type(blocks := turn.get("content")) is list and blocks and type(blocks[0]) is dict:
+        return blocks[0].get("type") == "compaction" and bool(blocks[0].get("content"))
+    return turn.get("type") == "compaction"
+
+
+def _is_loaded(tool: Any) -> bool:
+    """A deferred tool enters the context only when the model searches for it."""
+    return not (isinstance(tool, dict) and tool.get("defer_loading"))
+
+
+def _document_tokens(part: Json) -> int:
+    """By its pages if they can be counted, and else by its size."""
+    source = part.get("source") or part.get("file") or part
+    data = source.get("file_data") or source.get("data") if isinstance(source, dict) else None
+    content = b""
+    if isinstance(data, str):
+        with suppress(ValueError):
+            content = binascii.a2b_base64(data[data.find(",", 0, 256) + 1 :])
+    by_size = max(len(content) // DOCUMENT_BYTES_PER_TOKEN, TOKENS_PER_PAGE)
+    return count_pages(content) * TOKENS_PER_PAGE or by_size
 
 
 def _pdf_in(image: Any) -> str:

@@ -6,7 +6,8 @@ from msgspec import Meta, Struct, field
 
 from ..wire import MIN_LIKENESS, Json
 from ..wire.stored import Amount
-from .target import APIS, Api, Budget, Price
+from ..apis import APIS, ApiName
+from .target import Budget, Price
 
 GATE_CHARS = 1024
 
@@ -87,7 +88,7 @@ class TargetFile(Struct):
     url: Annotated[_Texts | None, "an address or a list of them"] = None
     model: Text = None
     api_key_env: Text = None
-    apis: Annotated[Api | list[Api] | None, f"a list from {', '.join(APIS)}"] = None
+    apis: Annotated[ApiName | list[ApiName] | None, f"a list from {', '.join(APIS)}"] = None
     translate: Flag = True
     hosted: Annotated[bool | None, "true or false"] = None
     forward_headers: Fields = []

@@ -7,14 +7,8 @@ from urllib.parse import urlsplit
 
 import msgspec
 
-from ..conversation.needs import Needs
+from ..apis import APIS, ApiName
 from ..wire.stored import Amount
-
-Api = Literal[
-    "chat", "completions", "responses", "messages", "gemini", "ollama",
-    "embeddings", "rerank", "infill", "audio", "images",
-]  # fmt: skip
-APIS: tuple[Api, ...] = get_args(Api)
 
 LOCAL_NAME = re.compile(r"[^.]+|.+\.(?:localhost|local|lan|internal|svc|home\.arpa)")
 
@@ -64,7 +58,7 @@ class Target(msgspec.Struct, frozen=True):
     """The addresses of other servers with the same model as `url`."""
     reserves_output: bool = True
     """It counts a request's ceiling on output against its context, as vLLM does."""
-    apis: tuple[Api, ...] = APIS
+    apis: tuple[ApiName, ...] = tuple(APIS)
     lists_apis: bool = False
     """Whether the policy gave `apis`."""
     translate: bool = True
@@ -90,23 +84,6 @@ class Target(msgspec.Struct, frozen=True):
     @property
     def urls(self) -> tuple[str, ...]:
         return (self.url, *self.replicas) if self.url else ()
-
-    def refusal(self, needs: Needs) -> str | None:
-        """Why it cannot take a request. A ceiling on output is never the reason."""
-        if needs.images and not self.images:
-            return "it takes no images"
-        if needs.tools and not self.tools:
-            return "it takes no tools"
-        return self.too_small(needs.tokens - needs.output_tokens)
-
-    def cramped(self, needs: Needs) -> bool:
-        """Whether it may refuse a request for its ceiling on output."""
-        return self.reserves_output and bool(self.too_small(needs.tokens))
-
-    def too_small(self, tokens: int) -> str | None:
-        if self.context is not None and tokens > self.context:
-            return f"its context of {self.context} tokens is less than the {tokens} estimated"
-        return None
 
 
 def is_hosted(url: str) -> bool:

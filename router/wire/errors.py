@@ -9,6 +9,8 @@ Code = Literal[
     "too_large",
     "unsupported",
     "no_target",
+    "model_not_found",
+    "not_found",
     "deadline",
     "unavailable",
     "internal",
@@ -34,7 +36,7 @@ def invalid(message: str) -> RequestError:
 
 
 def checked(reply: Json) -> Json:
-    """A reply, unless it is an error, which is raised."""
+    """Returns a reply, or raises it if it is an error."""
     if "error" in reply:
         raise RequestError(reply["code"], reply["error"])
     return reply

@@ -6,17 +6,19 @@ from contextlib import suppress
 from aiohttp import web
 
 from .... import __version__
-from ....router.policy.target import Api
+from ....router.policy.target import Target
 from ....router.wire import Json, RequestError, decode
 from ...core.service import Service
-from ...proxy.read import AUTO
+from ...core.context import AUTO
 from ...proxy.replies import HttpError, json_response
-from ...targets.client import Outgoing
-from ...targets.failures import Down
+from ...targets.client import CONNECT_S, api_key
+from ...targets.failures import Failure
 from ...targets.pool import Pool
 
-RELEASE_DATE = "2026-12-25"
+RELEASE_DATE = "2026-12-31"
 RELEASE_TIME = f"{RELEASE_DATE}T00:00:00Z"
+CONTEXT_FIELDS = ("context_length", "max_model_len", "max_input_tokens")
+CONVERSING = frozenset({"chat", "completions", "responses", "messages", "gemini", "ollama"})
 
 
 class Catalogue:
@@ -29,51 +31,76 @@ class Catalogue:
         about = f"Turnout's {model.family} model"
         own = {"name": model.name, "description": about, "release_date": RELEASE_DATE}
         page = {"has_more": False, "first_id": names[0], "last_id": names[-1]}
-        data = [_entry(name) for name in names]
+        data = [_entry(name, self._context(name)) for name in names]
         return json_response({"models": [own], "object": "list", "data": data} | page)
 
     async def model(self, request: web.Request) -> web.Response:
         if (name := request.match_info["id"]) not in self._listed():
             raise HttpError(404, "model_not_found", f'no target is called "{name[:100]}"')
-        return json_response(_entry(name))
+        return json_response(_entry(name, self._context(name)))
 
     async def tags(self, _: web.Request) -> web.Response:
-        return json_response({"models": [_tag(name) for name in self._names("ollama")]})
+        return json_response({"models": [_tag(name) for name in self._names(ollama=True)]})
 
-    async def version(self, _: web.Request) -> web.Response:
+    async def version(self, request: web.Request) -> web.Response:
         """Clients choose features by it, so it is that of an Ollama that is running, if any."""
-        targets, resting = self._service.policy.targets, self._pool.resting()
-        for name in self._names("ollama"):
-            if name in targets and name not in resting and self._pool.is_running(name):
-                with suppress(Down, RequestError, KeyError, TypeError):
-                    reply = await self._pool.ask(name, Outgoing("/api/version", method="GET"))
-                    return json_response({"version": decode(reply)["version"]})
+        pool = self._pool
+        for name, (replica, *_) in pool.replicas.items():
+            target, address = replica.target, replica.address
+            is_ollama = "ollama" in target.apis and not pool.lacks(name, "ollama")
+            if is_ollama and pool.is_running(name) and not pool.cooldown(name):
+                with suppress(Failure, RequestError, KeyError, TypeError):
+                    headers = address.credentials("ollama", api_key(name, target))
+                    reply = await pool.client.fetch(
+                        address, "/api/version", headers=headers, within_s=CONNECT_S
+                    )
+                    return json_response({"version": decode(reply.body)["version"]})
         return json_response({"version": __version__})
 
     def _listed(self) -> list[str]:
         return self._names() or [self._service.model.name]
 
-    def _names(self, api: Api | None = None) -> list[str]:
+    def _names(self, *, ollama: bool = False) -> list[str]:
+        """With `ollama`, only those that an Ollama client can use, if only by translation."""
         policy = self._service.policy
         candidates = self._service.candidates(policy)
         names = [
             alias
             for alias, name in policy.names.items()
             if name in candidates
-            and policy.targets[name].url
-            and (api is None or api in policy.targets[name].apis)
+            and (target := policy.targets[name]).url
+            and (not ollama or "ollama" in target.apis or _translates(target))
         ]
         return list(dict.fromkeys([AUTO, *names])) if names else []
 
+    def _context(self, alias: str) -> int | None:
+        """For `auto` it is the largest that a conversation can move to, if all of those are known."""
+        policy = self._service.policy
+        in_rows = {name for row in policy.rows.values() if not row.only for name in row.targets}
+        names = [policy.names[alias]] if alias in policy.names else [
+            name
+            for name in self._service.candidates(policy)
+            if (target := policy.targets.get(name))
+            and target.url
+            and (target.last_resort or name in in_rows or name in policy.default)
+            and set(target.apis) & CONVERSING
+        ]
+        sizes = []
+        for name in names:
+            own = self._pool.capacity(name).own_context
+            sizes.append(own.default if own else policy.targets[name].context)
+        return max(filter(None, sizes)) if sizes and all(sizes) else None
 
-def _entry(name: str) -> Json:
-    openai = {"id": name, "object": "model", "created": 0, "owned_by": "turnout"}
-    return openai | {
-        "type": "model",
-        "lifecycle": "active",
-        "display_name": name,
-        "created_at": RELEASE_TIME,
-    }
+
+def _translates(target: Target) -> bool:
+    return target.translate and not {"chat", "responses", "messages"}.isdisjoint(target.apis)
+
+
+def _entry(name: str, context: int | None) -> Json:
+    """The context is given as OpenRouter, vLLM and Anthropic each give it."""
+    entry = {"id": name, "object": "model", "created": 0, "owned_by": "turnout"}
+    entry |= {"type": "model", "lifecycle": "active", "display_name": name, "created_at": RELEASE_TIME}
+    return entry | dict.fromkeys(CONTEXT_FIELDS if context else (), context)
 
 
 def _tag(name: str) -> Json:

@@ -6,17 +6,21 @@ from typing import Any
 
 from aiohttp import web
 
+from ....router.request import read_api, read_route
 from ....router.wire import Json, checked, decode, invalid
 from ...core.admission import Permit
 from ...core.batch import ask_batch
 from ...core.offload import offload
 from ...core.service import Service
-from ...proxy.replies import ROUTE_HEADER, json_response, route_line
+from ...proxy.authenticate import KEY_NAME
+from ...proxy.headers import client_headers
+from ...proxy.replies import ROUTE_HEADER, STATUS, json_response, route_line
 from ...proxy.uploads import Uploads
 from ...targets.pool import Pool
 from .metrics import Metrics
 
-ENVELOPE = ("state", "request", "devices", "deadline_ms", "explain")
+ENVELOPE = ("state", "request", "devices", "deadline_ms", "explain", "api")
+LLM_FIELDS = frozenset({"messages", "input", "prompt", "contents"})
 
 
 class Decisions:
@@ -41,19 +45,25 @@ class Decisions:
 
     async def route(self, request: web.Request) -> web.Response:
         """Takes an LLM request body as it is, or a route request of the JSON-lines protocol."""
-        async with self._admitted(request) as (message, permit):
-            route = _route_request(_object(message))
-            if request.query.get("explain") not in (None, "0", "false"):
-                route["explain"] = True
-            reply = await self._ask(route, permit)
+        explain = request.query.get("explain") not in (None, "0", "false")
+        reply = checked(await self._route(request, explain=explain, logged=True))
+        self._metrics.observe(reply["decision_ms"] / 1000)
         response = json_response(reply)
         response.headers[ROUTE_HEADER] = route_line(
             reply["class"], reply["confidence"], reply["device"]
         )
         return response
 
+    async def explain(self, request: web.Request) -> web.Response:
+        """For the live page, whose prompts are no traffic and so are not logged."""
+        reply = await self._route(request, explain=True, logged=False)
+        if "error" in reply:
+            error = {"message": reply["error"], "code": reply["code"]}
+            return json_response(reply | {"error": error}, STATUS[reply["code"]])
+        return json_response(reply)
+
     async def health(self, _: web.Request) -> web.Response:
-        """It needs no key, so it tells nothing of the machine.
+        """This route needs no key, so it tells nothing of the machine.
 
         With every target down it is degraded but still 200, since only traffic can find one back.
         """
@@ -73,16 +83,28 @@ class Decisions:
             data = await self._uploads.read(request, permit)
             yield await offload(permit.size, decode, data), permit
 
+    async def _route(self, request: web.Request, *, explain: bool, logged: bool) -> Json:
+        with self._service.admission.admit() as permit:
+            data = await self._uploads.read(request, permit)
+            body = _object(await offload(permit.size, decode, data))
+            is_bare = body.keys() & LLM_FIELDS or not body.keys() & {"state", "request"}
+            message = {"request": body} if is_bare else {k: body[k] for k in ENVELOPE if k in body}
+            route = read_route(message)
+            route.explain |= explain
+            route.api = read_api(request.query.get("api")) or route.api
+            return await self._service.route(
+                route,
+                permit,
+                data=data if is_bare else None,
+                headers=[(name.lower(), value) for name, value in client_headers(request)],
+                key=request[KEY_NAME],
+                logged=logged,
+            )
+
     async def _ask(self, message: Json, permit: Permit) -> Json:
         reply = checked(await self._service.ask(message, permit))
         self._metrics.observe(reply["decision_ms"] / 1000)
         return reply
-
-
-def _route_request(body: Json) -> Json:
-    if body.keys() & {"messages", "input", "prompt"} or not body.keys() & {"state", "request"}:
-        return {"request": body}
-    return {key: body[key] for key in ENVELOPE if key in body}
 
 
 def _object(message: Any) -> Json:

@@ -10,22 +10,22 @@ from functools import partial
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from ....router.apis.endpoints import ENDPOINTS
+from ....router.apis import ENDPOINTS
 from ....router.policy.gate import Decision
 from ....router.wire import RequestError
 from ...core.config import ServerConfig
 from ...core.service import Service
+from ...core.state import Store
 from ...errors import SetupError
 from ...models.names import Model
-from ...proxy.account import Traffic
-from ...proxy.affinity import Affinity
 from ...proxy.authenticate import Authenticator
 from ...proxy.pipeline import Proxy
+from ...proxy.recorder import Recorder
 from ...proxy.replies import HttpError, route_line
 from ...proxy.uploads import Uploads
 from ...system.logs import LogFile, log
-from ...targets.client import credentials
-from ...targets.failures import Down
+from ...targets.client import api_key
+from ...targets.failures import Failure
 from ...targets.pool import Pool
 from .catalogue import Catalogue
 from .decisions import Decisions
@@ -42,8 +42,8 @@ def create_service(config: ServerConfig, model: Model | None = None) -> Service:
     service = Service(config.settings, model, max_pending=config.max_pending)
     try:
         for name, target in service.policy.targets.items():
-            credentials(name, target, "")
-    except Down as error:
+            api_key(name, target)
+    except Failure as error:
         raise SetupError(f"{error}. Set that variable.") from None
     with suppress(ValueError, OSError):  # each stream takes two descriptors
         most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
@@ -55,22 +55,24 @@ class Server:
     """Made on the event loop, once the service has started."""
 
     def __init__(
-        self,
-        service: Service,
-        config: ServerConfig,
-        affinity: Callable[[Pool], Affinity] | None = None,
+        self, service: Service, config: ServerConfig, store: Store, mask_key: bytes
     ) -> None:
         self._service, self._config = service, config
         self._authenticator = Authenticator(config, service.policy)
         service.policies.listeners.append(self._authenticator.reload)
-        self._pool = service.outlook = Pool(service.policy, service.clock)
-        self._affinity = affinity(self._pool) if affinity else Affinity()
-        self._metrics = Metrics(service, self._pool)
-        path = config.log_requests
-        request_log = LogFile(path, "--log-requests") if path else None
-        service.log_files += [request_log] if request_log else []
-        self._traffic = Traffic(request_log)
-        self._traffic.listeners.append(self._metrics.count)
+        service.use_store(store)
+        assert service.budgets
+        pool = self._pool = service.health = Pool(service.policy, service.clock)
+        self._metrics = Metrics(service, pool, service.budgets)
+        self._page = LivePage(service, pool, service.budgets)
+        self._uploads = Uploads(config.upload_timeout_s)
+        self._recorder = Recorder(config.record, config.record_share) if config.record else None
+        proxy = self._proxy = Proxy(service, pool, self._uploads, mask_key, self._recorder)
+        proxy.on_decision = self._metrics.observe
+        proxy.listeners += [self._metrics.record, self._page.record]
+        if config.log_requests:
+            service.log_files.append(request_log := LogFile(config.log_requests, "--log-requests"))
+            proxy.listeners.append(request_log.write)
         service.policies.listeners.append(self._pool.reconcile)
         service.decisions.listeners.append(_log_route)
 
@@ -104,13 +106,14 @@ class Server:
         finally:
             await runner.cleanup()
             await self._pool.close()
+            if self._recorder:
+                self._recorder.close()
 
     def application(self) -> web.Application:
         service, pool, metrics = self._service, self._pool, self._metrics
-        uploads = Uploads(self._config.upload_timeout_s)
-        decisions, catalogue = Decisions(service, uploads, pool, metrics), Catalogue(service, pool)
-        proxy = Proxy(service, uploads, pool, self._traffic, metrics, self._affinity)
-        live = LivePage(service, pool, self._traffic)
+        proxy, live = self._proxy, self._page
+        decisions = Decisions(service, self._uploads, pool, metrics)
+        catalogue = Catalogue(service, pool)
         application = web.Application(middlewares=[self._middleware])
         if self._config.allow_origins:
             application.on_response_prepare.append(self._authenticator.add_cors_headers)
@@ -126,7 +129,7 @@ class Server:
                 web.get("/ui", live.page),
                 web.get("/ui/", live.page),
                 web.get("/ui/data", live.data),
-                web.post("/ui/explain", decisions.route),
+                web.post("/ui/explain", decisions.explain),
                 web.get("/v1/models", catalogue.models),
                 web.get("/v1/models/{id:.+}", catalogue.model),
                 web.get("/api/tags", catalogue.tags),
@@ -162,8 +165,6 @@ class Server:
 
 def _error_response(request: web.Request, error: Exception) -> web.Response:
     if not isinstance(error, web.HTTPException):
-        if not isinstance(error, HttpError | RequestError):
-            log.warning("internal error: %r", error)
         return HttpError.of(error).response(request.path)
     if error.status == 405 and request.headers.get("Upgrade", "").lower() == "websocket":
         # Codex takes 426, and no other status, as the sign to use HTTP without retrying.

@@ -2,6 +2,8 @@
 
 import base64
 import hashlib
+from collections import defaultdict, deque
+from itertools import takewhile
 from pathlib import Path
 from string import Template
 
@@ -12,22 +14,34 @@ from .... import __version__
 from ....router.policy.target import Target
 from ....router.wire import Json
 from ....router.wire.logs import LoggedRequest
+from ...core.budgets import Budgets
 from ...core.service import Service
-from ...proxy.account import Traffic
+from ...core.totals import Totals, Traffic, class_name, is_failover
 from ...proxy.replies import json_response
 from ...system.logs import timestamp
 from ...targets.pool import Pool
 
 FOLDER = Path(__file__).with_name("page")
-TEXT_SHOWN = 160
+REQUESTS_KEPT = 300
+FAILURES_KEPT = 3
+TEXT_SHOWN = 400
 PRIVATE = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
 
 
+class Failure(msgspec.Struct):
+    message: str
+    time: str
+    """Of the last request that met it."""
+    count: int
+
+
 class LivePage:
-    def __init__(self, service: Service, pool: Pool, traffic: Traffic) -> None:
-        self._service, self._pool, self._traffic = service, pool, traffic
-        self._since, self._default_cost = timestamp(), 0.0
-        traffic.listeners.append(self._count)
+    def __init__(self, service: Service, pool: Pool, budgets: Budgets) -> None:
+        self._service, self._pool, self._budgets = service, pool, budgets
+        self._since, self._traffic = timestamp(), Traffic()
+        self._recent = deque[LoggedRequest](maxlen=REQUESTS_KEPT)
+        self._failures = defaultdict[str, dict[str, Failure]](dict)
+        """Each target's last few failures by message, with the newest last."""
         frame, style, script = (
             (FOLDER / f"page.{kind}").read_text("utf-8") for kind in ("html", "css", "js")
         )
@@ -37,52 +51,87 @@ class LivePage:
             "connect-src 'self'; img-src data:; base-uri 'none'; frame-ancestors 'none'"
         )
 
+    def record(self, row: LoggedRequest) -> None:
+        self._traffic.add(row)
+        self._recent.appendleft(
+            msgspec.structs.replace(row, text=row.text[:TEXT_SHOWN]) if row.text else row
+        )
+        for attempt in row.attempts:
+            if attempt.failure:
+                self._count_failure(attempt.target, attempt.failure, row.time)
+        if row.error and row.target and row.attempts and not row.attempts[-1].failure:
+            self._count_failure(row.target, row.error, row.time)
+
     async def page(self, _: web.Request) -> web.Response:
         headers = PRIVATE | {"Content-Security-Policy": self._allowed}
         return web.Response(text=self._html, content_type="text/html", headers=headers)
 
-    async def data(self, _: web.Request) -> web.Response:
-        service, policy = self._service, self._service.policy
+    async def data(self, request: web.Request) -> web.Response:
+        """With `?after=ID`, it lists only the requests that ended after that one."""
+        service, policy, traffic = self._service, self._service.policy, self._traffic
         states = {status.name: status.as_dict() for status in self._pool.status()}
+        after, whole = request.query.get("after", ""), traffic.whole()
         response = json_response(
             {
                 "version": __version__,
                 "since": self._since,
                 "model": service.model.name,
                 "ready": service.ready,
-                "default_cost": self._default_cost,
                 "targets": [
-                    self._described(name, policy.targets.get(name, Target())) | states.get(name, {})
+                    self._describe_target(name) | states.get(name, {})
                     for name in service.candidates(policy)
                 ],
-                "traffic": [
-                    {"class": label, "target": target} | msgspec.structs.asdict(totals)
-                    for (label, target), totals in self._traffic.totals.items()
+                "budgets": self._budgets.status(policy),
+                "totals": whole,
+                "saving": whole.saving,
+                "by": {
+                    field: [_named(name, totals) for name, totals in traffic.by(field).items()]
+                    for field in ("label", "target", "key")
+                },
+                "cells": [
+                    cell._asdict() | {"requests": t.requests} for cell, t in traffic.cells.items()
                 ],
-                "recent": [_shortened(row) for row in reversed(self._traffic.recent)],
+                "escalations": traffic.escalations.most_common(),
+                "kept": REQUESTS_KEPT,
+                "recent": [
+                    _describe_request(row)
+                    for row in takewhile(lambda row: row.id != after, self._recent)
+                ],
             }
         )
         response.headers.update(PRIVATE)
         return response
 
-    def _described(self, name: str, target: Target) -> Json:
+    def _count_failure(self, target: str, message: str, time: str) -> None:
+        failures = self._failures[target]
+        earlier = failures.pop(message, None)
+        failures[message] = Failure(message, time, earlier.count + 1 if earlier else 1)
+        if len(failures) > FAILURES_KEPT:
+            del failures[next(iter(failures))]
+
+    def _describe_target(self, name: str) -> Json:
         policy = self._service.policy
-        roles = [label for label, row in policy.rows.items() if name in row.targets]
+        target, rows = policy.targets.get(name, Target()), policy.rows.items()
+        roles = [label for label, row in rows if name in row.targets]
+        roles += [f"{label}, escalated" for label, row in rows if name in row.escalate_to]
         return {
             "name": name,
             "model": target.model,
-            "aliases": target.aliases,
-            "apis": target.apis,
             "context": target.context,
+            "hosted": target.hosted,
+            "priced": target.price is not None,
             "roles": roles + ["default"] * (name in policy.default),
+            "last_failures": list(reversed(self._failures.get(name, {}).values())),
         }
 
-    def _count(self, row: LoggedRequest) -> None:
-        self._default_cost += row.default_cost or 0.0
+
+def _named(name: str, totals: Totals) -> Json:
+    return {"name": name} | msgspec.structs.asdict(totals)
 
 
-def _shortened(row: LoggedRequest) -> LoggedRequest:
-    return msgspec.structs.replace(row, text=row.text[:TEXT_SHOWN]) if row.text else row
+def _describe_request(row: LoggedRequest) -> Json:
+    fields: Json = msgspec.to_builtins(row)
+    return fields | {"class": class_name(row), "failover": is_failover(row)}
 
 
 def _hash(source: str) -> str:

@@ -1,0 +1,117 @@
+"""Reads a target's error, and says whose fault it is: the target's, the request's or the client's.
+
+Servers agree on few statuses and on no wording, so each kind of error is told by the words that it
+needs: an overflow, for example, speaks of the input's size and of going past a limit.
+"""
+
+import re
+
+from .failures import Failure, Fault, Response
+
+READ_BYTES = 4096
+QUOTED_CHARS = 300
+ACCOUNT_STATUSES = (401, 402, 403)
+
+# An error may quote the request, as pydantic's do, and a user may well ask about errors.
+QUOTED_REQUEST = re.compile(r"""["']input\\?["']: ?|input value=|"(?:instructions|tools)": ?""")
+MESSAGE = re.compile(r'"(?:message|error|detail)": ?"((?:[^"\\]|\\.)+)')
+STATUS_INSIDE = re.compile(r'"(?:code|status|status code)": ?"?([45]\d\d)\b')
+CLIENTS_TYPE = re.compile(r"invalid (?:request|argument|prompt)|badrequest")
+
+INPUT_SIZE = re.compile(
+    r"context ?(?:length|window|size|limit)|\bn ctx\b|model len|(?:prompt|input|sequence) length"
+    r"|(?:prompt|input|conversation|messages?|history)(?: is| was| are)? (?:too (?:long|large)|exceed)"
+    r"|(?:prompt|input|total|request|model) tokens?\b|tokens? (?:count|limit)|too many tokens"
+    r"|length of the (?:messages|prompt|input)|inputs\W+ tokens|the context\b"
+)
+PAST_A_LIMIT = re.compile(
+    r"exceed|overflow|too (?:long|large|many)|(?:longer|larger|greater|more) than|maximum|\breduce"
+    r"|(?:is|of) only|up to|not enough|must be (?:<|less)|range of|\bfit\b|>="
+)
+OUTPUT_CEILING = re.compile(r"max ?(?:completion |output |new )?tokens|maxoutputtokens|num predict")
+WHOLE_CONTEXT = re.compile(r"context|model len|(?:input|prompt)s?\W+tokens")
+RATE = re.compile(r"rate limit|per min|\btpm\b|throttl")
+CREDIT = re.compile(
+    r"credit balance|insufficient (?:\w+ )?(?:credit|quota|balance|fund)|billing|payment required"
+    r"|(?:out of|no|more|enough) credits?|(?:spend\w*|usage) limit|(?:quota|budget) (?:\w+ ){0,2}exceeded"
+    r"|exceeded your (?:\w+ )?quota|api key (?:is )?(?:not valid|invalid|expired)|(?:incorrect|invalid) api key"
+)
+MISSING_MODEL = re.compile(
+    r"(?:model|deployment)(?:[^\n]{0,120}? )?(?:not ?found|does ?n[o']t exist|is not (?:loaded|available)"
+    r"|decommissioned)|(?:unknown|no such|invalid|not a valid|failed to load) model|no models? (?:are )?loaded"
+    r'|"message": ?"model: '
+)
+REFUSED_FEATURE = re.compile(
+    r"unsupported|n[o']t (?:\w+ )?support|only support|not (?:permitted|allowed|enabled|implemented)"
+    r"|(?:unrecogni[sz]ed|unknown|unexpected|extra) (?:\w+ )?(?:arg|param|field|key|name|propert|input"
+    r"|variant|tool)|requires --|not a multimodal|roles must alternate|\btemplate\b|reasoning effort"
+)
+UNKNOWN_ROUTE = re.compile(r"(?:unexpected|unknown|invalid|no such) (?:endpoint|route|path|url)")
+MODERATION = re.compile(r"moderation|flagged")
+
+
+def blame(response: Response, *, clients_model: bool = False) -> Failure | None:
+    """For a reply with a status of 300 or more. None means that the client made a mistake.
+
+    With `clients_model` the client chose the model's name, so its absence is no sign of ill health.
+    """
+    return _blame(response, response.status, _words(response.body), clients_model)
+
+
+def blame_inside(response: Response, error: bytes, *, clients_model: bool = False) -> Failure:
+    """For an error in a reply whose status is 200."""
+    words = _words(error)
+    inside = STATUS_INSIDE.search(words)
+    status = int(inside[1]) if inside else 400 if CLIENTS_TYPE.search(words) else 200
+    failure = _blame(response, status, words, clients_model)
+    if failure and failure.fault is Fault.OVERFLOW:
+        return failure
+    fault = failure.fault if failure else Fault.TARGET if status == 200 else Fault.REQUEST
+    return Failure("its reply began with an error", fault, response)
+
+
+def quoted(error: bytes) -> str:
+    """The start of an error's message, on one line."""
+    text = error[:READ_BYTES].decode(errors="replace")
+    return " ".join((found[1] if (found := MESSAGE.search(text)) else text).split())[:QUOTED_CHARS]
+
+
+def _blame(response: Response, status: int, words: str, clients_model: bool) -> Failure | None:
+    def failure(fault: Fault, detail: str = "") -> Failure:
+        return Failure(f"it answered {status}{detail}", fault, response)
+
+    if status in ACCOUNT_STATUSES:
+        if MODERATION.search(words):
+            return failure(Fault.REQUEST, ": it flagged the request")
+        return failure(Fault.TARGET, ": it refused Turnout's key or account")
+    if status in (408, 429) or (status > 501 and not _is_overflow(words)):
+        return failure(Fault.TARGET)
+    if _is_overflow(words):
+        return Failure("its context is too small", Fault.OVERFLOW, response)
+    if status == 413 or RATE.search(words):
+        return failure(Fault.TARGET if status == 200 else Fault.REQUEST)
+    if CREDIT.search(words):
+        return failure(Fault.TARGET, ": it refused Turnout's key or account")
+    if MISSING_MODEL.search(words):
+        return failure(Fault.REQUEST if clients_model else Fault.TARGET, ": it lacks the model")
+    if UNKNOWN_ROUTE.search(words) or status in (404, 405):
+        return failure(Fault.NO_ROUTE)
+    if REFUSED_FEATURE.search(words) or OUTPUT_CEILING.search(words):
+        return failure(Fault.REQUEST, ": it refused a field of the request")
+    if status == 501:
+        return failure(Fault.NO_ROUTE)
+    if status == 500:
+        return failure(Fault.TARGET if "Retry-After" in response.headers else Fault.UNCLEAR)
+    return None
+
+
+def _words(error: bytes) -> str:
+    """The server's own words, in lower case, with identifiers split into words."""
+    text = error[:READ_BYTES].decode(errors="replace").lower().replace("_", " ")
+    return QUOTED_REQUEST.split(text.replace("\\u003e", ">").replace("\\u003c", "<"), 1)[0]
+
+
+def _is_overflow(words: str) -> bool:
+    if RATE.search(words) or (OUTPUT_CEILING.search(words) and not WHOLE_CONTEXT.search(words)):
+        return False
+    return bool(INPUT_SIZE.search(words) and PAST_A_LIMIT.search(words))
