@@ -66,7 +66,9 @@ def read_route(message: Json) -> Route:
     if not isinstance(explain, bool | None):
         raise invalid("explain: expected true or false")
     devices = None if devices is None else read_devices(devices)
-    return Route(subject, devices, _read_deadline(message), bool(explain), read_api(message.get("api")))
+    return Route(
+        subject, devices, _read_deadline(message), bool(explain), read_api(message.get("api"))
+    )
 
 
 def _read_deadline(message: Json) -> float | None:

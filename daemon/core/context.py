@@ -11,8 +11,15 @@ from ...router.apis import TRANSLATED, Basis, Endpoint
 from ...router.conversation.needs import Needs
 from ...router.policy.compiled import Policy
 from ...router.policy.gate import UNKNOWN, Decision, excerpt
-from ...router.policy.selection import Cause, Choice, Constraints, NoTarget, Refusal, Selector
-from ...router.policy.selection import TargetHealth
+from ...router.policy.selection import (
+    Cause,
+    Choice,
+    Constraints,
+    NoTarget,
+    Refusal,
+    Selector,
+    TargetHealth,
+)
 from ...router.policy.syntax import suggest
 from ...router.privacy import Mask, why_forbidden
 from ...router.reading import Reading
@@ -157,7 +164,9 @@ class Context:
         if not able:
             refusal = Refusal(f'no target has "{endpoint.api}" in its apis', Cause.API)
             raise NoTarget(refusal.reason, {"": refusal})
-        willing = [name for name in able if targets[name].last_resort or name in self.policy.default]
+        willing = [
+            name for name in able if targets[name].last_resort or name in self.policy.default
+        ]
         if model == AUTO and willing:  # one that lists the API beats one that is assumed to have it
             return min(willing, key=lambda name: not targets[name].lists_apis)
         for name in able:

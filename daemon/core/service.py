@@ -209,13 +209,20 @@ class Service:
         request = read_request(message, self.presets)
         return self._read_route(request) if isinstance(request, Route) else request
 
-    def _read_route(self, route: Route, data: bytes | None = None, headers: Headers = ()) -> ReadRoute:
+    def _read_route(
+        self, route: Route, data: bytes | None = None, headers: Headers = ()
+    ) -> ReadRoute:
         began, policy = time.perf_counter(), self.policy
         # A parent that gives its own `devices`, or has no proxy, reaches the targets by itself.
         proxied = policy.has_urls and bool(route.api or (self.affinity and not route.devices))
         context = Context(policy, route.devices or self.candidates(policy), proxied)
         context.reading = read(
-            policy, route.subject, api=route.api, data=data, headers=headers, with_needs=route.explain
+            policy,
+            route.subject,
+            api=route.api,
+            data=data,
+            headers=headers,
+            with_needs=route.explain,
         )
         return ReadRoute(route, context, began)
 
@@ -257,7 +264,9 @@ class Service:
             return self._error_reply(error) | _explanation(request, context.selector.steps)
         if logged:
             self.log_decision(context, target)
-        reply = context.decision.reply(target, _ms_since(request.began), context.policy.min_likeness)
+        reply = context.decision.reply(
+            target, _ms_since(request.began), context.policy.min_likeness
+        )
         return reply | _explanation(request, context.selector.steps)
 
     async def _decide(self, request: Decide, permit: Permit) -> Json:
@@ -293,7 +302,9 @@ def _explanation(request: ReadRoute, steps: list[str]) -> Json:
         chars=len(opening.text or ""),
         attached_chars=None if opening.attached_unsized else opening.attached_chars,
         left_out=opening.left_out,
-        needs={name: getattr(needs, name) for name in ("tokens", "images", "tools", "output_tokens")},
+        needs={
+            name: getattr(needs, name) for name in ("tokens", "images", "tools", "output_tokens")
+        },
         targets=steps,
     )
     return {"explain": explanation.as_dict()}

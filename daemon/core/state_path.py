@@ -1,6 +1,5 @@
 """Finds and opens a server's state, and decides whether it may run without it."""
 
-import hashlib
 import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager

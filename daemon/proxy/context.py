@@ -123,7 +123,9 @@ class ProxyContext(Context):
         if signer and signer.target != replica.name and self.is_billed:
             row.moved_from = signer.target
             log.warning(
-                "a conversation with signed reasoning moved from %s to %s", signer.target, replica.name
+                "a conversation with signed reasoning moved from %s to %s",
+                signer.target,
+                replica.name,
             )
         return Holder(
             replica.name,

@@ -1,4 +1,4 @@
-"""The connection to the client: writing to it, keeping it alive, and noticing that it has stalled."""
+"""The connection to the client: writing to it, keeping it alive, and dropping it if it stalls."""
 
 import asyncio
 import socket
@@ -15,6 +15,7 @@ TICK_S = 2.5
 KEEP_ALIVE_S = 20.0
 """Proxies commonly cut a connection that has been silent for 30 or 60 s."""
 STALL_S = 30.0
+EVENT_ENDS = (b"\n\n", b"\r\n\r\n", b"}\n")
 RESET_ON_CLOSE = struct.pack("ii", 1, 0)
 
 Headers = Iterable[tuple[str, str]]
@@ -48,7 +49,7 @@ class Downstream:
         if self.stream:
             await self.write(body, last=True)
             return self.stream
-        response = web.Response(status=status, headers=headers, body=body)  # type: ignore[arg-type]
+        response = web.Response(status=status, headers=headers, body=body)
         response.headers.update(self.headers)
         return response
 
@@ -88,7 +89,7 @@ class Downstream:
         transport.abort()
 
     def _open(self, status: int, headers: Headers) -> web.StreamResponse:
-        self.stream = web.StreamResponse(status=status, headers=headers)  # type: ignore[arg-type]
+        self.stream = web.StreamResponse(status=status, headers=headers)
         self.stream.headers.update(self.headers)
         self.stream.headers["X-Accel-Buffering"] = "no"  # for an nginx in front
         return self.stream
@@ -99,10 +100,12 @@ class Downstream:
         if self._is_writing:
             if self._quiet_s > self.stall_s and (transport := self._request.transport):
                 transport.abort()
-        elif self._keeps_alive and self._quiet_s >= KEEP_ALIVE_S and not self._pinging:
-            if self._last_chunk.endswith((b"\n\n", b"\r\n\r\n", b"}\n")):  # between two events
-                stream = self.stream or self._open(200, [("Content-Type", self._api.stream_type)])
-                self._quiet_s, self._pinging = 0.0, asyncio.create_task(self._ping(stream))
+        elif self._keeps_alive and self._quiet_s >= KEEP_ALIVE_S and self._may_ping():
+            stream = self.stream or self._open(200, [("Content-Type", self._api.stream_type)])
+            self._quiet_s, self._pinging = 0.0, asyncio.create_task(self._ping(stream))
+
+    def _may_ping(self) -> bool:
+        return not self._pinging and self._last_chunk.endswith(EVENT_ENDS)
 
     async def _ping(self, stream: web.StreamResponse) -> None:
         with suppress(ConnectionError):

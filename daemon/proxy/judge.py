@@ -118,7 +118,7 @@ def _choose_rewriters(context: ProxyContext, exchange: Exchange, content_type: s
 
 
 def _has_clients_model(context: ProxyContext, exchange: Exchange) -> bool:
-    """Whether the target was asked for a model that the client chose, and the policy never named."""
+    """Whether the target was asked for a model that only the client has named."""
     model = context.reading.model
     is_turnouts = model in (None, "auto") or model in context.policy.names
     return not (exchange.replica.target.model or is_turnouts)

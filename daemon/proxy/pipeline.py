@@ -1,7 +1,7 @@
 """A proxied request, phase by phase.
 
-    read ─ classify ─ select ─┬─ prepare ─ send ─ judge ─┬─ relay ─ account
-                              └────── next target ───────┘
+read ─ classify ─ select ─┬─ prepare ─ send ─ judge ─┬─ relay ─ account
+                          └────── next target ───────┘
 """
 
 import os
@@ -17,20 +17,14 @@ from ...router.apis import APIS, Basis, Endpoint
 from ...router.history import History
 from ...router.policy.selection import Cause, Choice, NoTarget, Refusal
 from ...router.privacy import Mask
-from ...router.wire import MAX_LINE_BYTES, RequestError
-from ...router.wire.logs import REQUEST_LOG_VERSION, LoggedAttempt, LoggedRequest
-from ..core.admission import MAX_BYTES, Overloaded
-from ..core.affinity import Affinity, Holder
-from ..core.budgets import Budgets, is_free
+from ...router.wire.logs import REQUEST_LOG_VERSION, LoggedRequest
+from ..core.affinity import Affinity
 from ..core.context import masked_excerpt
-from ..core.offload import offload
 from ..core.service import Service
-from ..system.logs import log, timestamp
-from ..targets.attempt import Attempt
-from ..targets.failures import Failure, Fault, Response
+from ..system.logs import timestamp
+from ..targets.failures import Failure
 from ..targets.ollama import SMALLEST_CONTEXT
 from ..targets.pool import Pool
-from ..targets.replica import Replica
 from .account import Accounts
 from .authenticate import KEY_NAME
 from .context import Exchange, ProxyContext
@@ -94,12 +88,18 @@ class Proxy:
     def _new_context(self, endpoint: Endpoint, request: web.Request) -> ProxyContext:
         key, request_id = request[KEY_NAME], f"req_{os.urandom(12).hex()}"
         row = LoggedRequest(
-            version=REQUEST_LOG_VERSION, time=timestamp(), id=request_id, path=endpoint.path, key=key
+            version=REQUEST_LOG_VERSION,
+            time=timestamp(),
+            id=request_id,
+            path=endpoint.path,
+            key=key,
         )
         client = Downstream(request, APIS[endpoint.api])
         client.headers[REQUEST_ID_HEADER] = request_id
         policy = self._service.policy
-        return ProxyContext(policy, key=key, request=request, endpoint=endpoint, row=row, client=client)
+        return ProxyContext(
+            policy, key=key, request=request, endpoint=endpoint, row=row, client=client
+        )
 
     async def _read(self, context: ProxyContext) -> None:
         endpoint = context.endpoint

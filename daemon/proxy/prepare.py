@@ -124,7 +124,9 @@ def _lowered_ceilings(api: Api, body: Json, target: Target) -> Json:
     for field, *inner in api.output_limits(body):
         asked = body[field][inner[0]] if inner else body[field]
         if target.max_output and asked > target.max_output:
-            changes[field] = body[field] | {inner[0]: target.max_output} if inner else target.max_output
+            changes[field] = (
+                body[field] | {inner[0]: target.max_output} if inner else target.max_output
+            )
     thinking = body.get("thinking")  # Messages requires its budget to be under the ceiling
     if "max_tokens" in changes and isinstance(thinking, dict):
         budget = thinking.get("budget_tokens")

@@ -2,15 +2,10 @@
 
 from typing import Any
 
-import msgspec
-from aiohttp import web
-
-from ...router.apis import Basis, Endpoint
+from ...router.apis import Basis
 from ...router.cache import digest
 from ...router.facts import Facts
 from ...router.history import LARGEST_BYTES, History, Parsed, Prefix, parse
-from ...router.policy.compiled import Policy
-from ...router.privacy import Findings
 from ...router.reading import Reading, read_body, studier
 from ...router.wire import encode
 from ..core.offload import offload
@@ -40,7 +35,12 @@ async def read(context: ProxyContext, history: History) -> None:
 
 def _read(context: ProxyContext, reader: object, known: Prefix | None) -> tuple[Parsed, Reading]:
     """It changes nothing, so any thread may run it."""
-    policy, endpoint, request, data = context.policy, context.endpoint, context.request, context.data
+    policy, endpoint, request, data = (
+        context.policy,
+        context.endpoint,
+        context.request,
+        context.data,
+    )
     study = studier(policy, endpoint.api)
     if data is None:
         data = b"{}"

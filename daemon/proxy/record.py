@@ -1,7 +1,5 @@
 """Decides whether a request is recorded, and masks it first."""
 
-from collections.abc import Callable
-
 from ...router.apis import Basis
 from ...router.privacy import Mask
 from ..core.offload import offload

@@ -47,7 +47,9 @@ async def last_word(context: ProxyContext, refusal: NoTarget) -> web.StreamRespo
         raise HttpError(429, "budget_exceeded", str(refusal))
     if Cause.SIZE in refusal.causes:
         raise _too_long(str(refusal))
-    raise HttpError(400, "unsupported" if refusal.causes == {Cause.API} else "no_target", str(refusal))
+    raise HttpError(
+        400, "unsupported" if refusal.causes == {Cause.API} else "no_target", str(refusal)
+    )
 
 
 async def pass_on_error(

@@ -20,7 +20,7 @@ CLIENTS_TYPE = re.compile(r"invalid (?:request|argument|prompt)|badrequest")
 
 INPUT_SIZE = re.compile(
     r"context ?(?:length|window|size|limit)|\bn ctx\b|model len|(?:prompt|input|sequence) length"
-    r"|(?:prompt|input|conversation|messages?|history)(?: is| was| are)? (?:too (?:long|large)|exceed)"
+    r"|(?:prompt|input|conversation|messages?|history)(?: is| are)? (?:too (?:long|large)|exceed)"
     r"|(?:prompt|input|total|request|model) tokens?\b|tokens? (?:count|limit)|too many tokens"
     r"|length of the (?:messages|prompt|input)|inputs\W+ tokens|the context\b"
 )
@@ -33,18 +33,20 @@ WHOLE_CONTEXT = re.compile(r"context|model len|(?:input|prompt)s?\W+tokens")
 RATE = re.compile(r"rate limit|per min|\btpm\b|throttl")
 CREDIT = re.compile(
     r"credit balance|insufficient (?:\w+ )?(?:credit|quota|balance|fund)|billing|payment required"
-    r"|(?:out of|no|more|enough) credits?|(?:spend\w*|usage) limit|(?:quota|budget) (?:\w+ ){0,2}exceeded"
-    r"|exceeded your (?:\w+ )?quota|api key (?:is )?(?:not valid|invalid|expired)|(?:incorrect|invalid) api key"
+    r"|(?:out of|no|more|enough) credits?|(?:spend\w*|usage) limit|exceeded your (?:\w+ )?quota"
+    r"|(?:quota|budget) (?:\w+ ){0,2}exceeded|(?:incorrect|invalid) api key"
+    r"|api key (?:is )?(?:not valid|invalid|expired)"
 )
 MISSING_MODEL = re.compile(
-    r"(?:model|deployment)(?:[^\n]{0,120}? )?(?:not ?found|does ?n[o']t exist|is not (?:loaded|available)"
-    r"|decommissioned)|(?:unknown|no such|invalid|not a valid|failed to load) model|no models? (?:are )?loaded"
-    r'|"message": ?"model: '
+    r"(?:model|deployment)(?:[^\n]{0,120}? )?(?:not ?found|does ?n[o']t exist|decommissioned"
+    r"|is not (?:loaded|available))|(?:unknown|no such|invalid|not a valid|failed to load) model"
+    r'|no models? (?:are )?loaded|"message": ?"model: '
 )
 REFUSED_FEATURE = re.compile(
-    r"unsupported|n[o']t (?:\w+ )?support|only support|not (?:permitted|allowed|enabled|implemented)"
-    r"|(?:unrecogni[sz]ed|unknown|unexpected|extra) (?:\w+ )?(?:arg|param|field|key|name|propert|input"
-    r"|variant|tool)|requires --|not a multimodal|roles must alternate|\btemplate\b|reasoning effort"
+    r"unsupported|n[o']t (?:\w+ )?support|only support|requires --|not a multimodal|\btemplate\b"
+    r"|not (?:permitted|allowed|enabled|implemented)|roles must alternate|reasoning effort"
+    r"|(?:unrecogni[sz]ed|unknown|unexpected|extra) (?:\w+ )?"
+    r"(?:arg|param|field|key|name|propert|input|variant|tool)"
 )
 UNKNOWN_ROUTE = re.compile(r"(?:unexpected|unknown|invalid|no such) (?:endpoint|route|path|url)")
 MODERATION = re.compile(r"moderation|flagged")

@@ -5,7 +5,7 @@ import os
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import closing
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, ClassVar
 from weakref import WeakSet
 
 import aiohttp
@@ -217,7 +217,7 @@ class Client:
 class _Connector(aiohttp.TCPConnector):
     """Notes whether a connection is reused, as aiohttp's tracing would at a far higher cost."""
 
-    _seen = WeakSet[object]()
+    _seen: ClassVar = WeakSet[object]()
 
     async def connect(self, *args: Any, **kwargs: Any) -> Connection:
         connection = await super().connect(*args, **kwargs)
@@ -246,6 +246,6 @@ def _payload(pieces: Pieces, headers: CIMultiDict[str]) -> bytes | AsyncIterator
 
 
 async def _slices(pieces: Pieces) -> AsyncIterator[memoryview]:
-    for piece in map(memoryview, pieces):
+    for piece in pieces:
         for start in range(0, len(piece), WRITE_BYTES):
-            yield piece[start : start + WRITE_BYTES]
+            yield memoryview(piece)[start : start + WRITE_BYTES]

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from ...router.policy.target import Target
 from ..system.clock import Clock
 from ..system.logs import log
-from ..system.managed import Managed, State, Lifecycle
+from ..system.managed import Lifecycle, Managed, State
 from ..system.process import Program
 from .address import Address
 from .client import Client
@@ -60,7 +60,7 @@ class Launch:
         return self.managed.state
 
     def update(self, target: Target) -> None:
-        self.target, self.managed.lifecycle, self.dismissed = target, _lifecycle(target), False
+        self.target, self.managed.terms, self.dismissed = target, _lifecycle(target), False
 
     def rivals(self, other: "Launch") -> bool:
         """Whether the two must never run together."""

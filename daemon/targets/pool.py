@@ -136,11 +136,14 @@ class Pool(TargetHealth):
             raise RequestError("unavailable", f"{MOST_QUEUED} requests already wait for {name}")
         waiter = _Waiter(replicas, asyncio.get_running_loop().create_future())
         self._waiters.append(waiter)
-        late = RequestError("unavailable", f"{name} had no room for {LONGEST_QUEUE_S:g} s")
         granted = waiter.granted
-        timer = self._clock.after(
-            LONGEST_QUEUE_S, lambda: granted.done() or granted.set_exception(late)
-        )
+
+        def give_up() -> None:
+            if not granted.done():
+                message = f"{name} had no room for {LONGEST_QUEUE_S:g} s"
+                granted.set_exception(RequestError("unavailable", message))
+
+        timer = self._clock.after(LONGEST_QUEUE_S, give_up)
         try:
             return await granted
         except asyncio.CancelledError:

@@ -57,4 +57,6 @@ def least_busy(replicas: list[Replica], familiar: Replica | None) -> Replica:
     """The least busy, unless the one that knows the conversation is not much busier."""
     best = min(replicas, key=lambda replica: (replica.in_flight, replica.last_used))
     tolerated = best.in_flight * BUSIER_BY_FACTOR + BUSIER_BY_REQUESTS
-    return familiar if familiar in replicas and familiar and familiar.in_flight < tolerated else best
+    return (
+        familiar if familiar in replicas and familiar and familiar.in_flight < tolerated else best
+    )

@@ -154,7 +154,7 @@ def _walk(items: list[Any], texts: list[str]) -> tuple[int, int]:
 
 
 def _compacts(turn: Json) -> bool:
-    """Responses has a compaction item. Messages has a block, which is empty if compacting failed."""
+    """Responses has a compaction item. Messages has a block, empty if compacting failed."""
     if type(blocks := turn.get("content")) is list and blocks and type(blocks[0]) is dict:
         return blocks[0].get("type") == "compaction" and bool(blocks[0].get("content"))
     return turn.get("type") == "compaction"

@@ -1,17 +1,18 @@
 """A compiled route policy: from a class and a conversation's needs to a target."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
-from ..conversation.needs import Needs
 from ..conversation.wrappers import Wrappers
 from ..privacy.scanner import Scanner
-from ..wire import LONG_DOC, MIN_LIKENESS, Question, RequestError
+from ..wire import LONG_DOC, MIN_LIKENESS, Question
 from .cost_model import CostModel
 from .rules import Rule
 from .target import Budget, Target
+
+__all__ = ["LONG_DOC", "Policy", "Row", "Target"]
 
 
 @dataclass(frozen=True)

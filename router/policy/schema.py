@@ -4,9 +4,9 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, field
 
+from ..apis import APIS, ApiName
 from ..wire import MIN_LIKENESS, Json
 from ..wire.stored import Amount
-from ..apis import APIS, ApiName
 from .target import Budget, Price
 
 GATE_CHARS = 1024

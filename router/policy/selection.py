@@ -155,7 +155,9 @@ class Selector:
             if row.only:
                 return
         yield from ((name, DEFAULT) for name in self._loaded_first(policy.default))
-        willing = [n for n in constraints.candidates if policy.targets.get(n, UNDECLARED).last_resort]
+        willing = [
+            n for n in constraints.candidates if policy.targets.get(n, UNDECLARED).last_resort
+        ]
         willing.sort(key=self._is_for_easy_work)
         yield from ((name, CANDIDATE) for name in self._loaded_first(willing))
 
@@ -217,7 +219,12 @@ class Selector:
         private, secrets, own = constraints.private, constraints.secrets, constraints.knows_signers
         if reason := why_forbidden(self._policy, name, private, secrets, own_reasoning=own):
             return Refusal(reason)
-        if target.hosted and self._refusals and constraints.endpoint and constraints.endpoint.counts:
+        if (
+            target.hosted
+            and self._refusals
+            and constraints.endpoint
+            and constraints.endpoint.counts
+        ):
             return Refusal("a conversation is not sent to a hosted target only to be counted")
         if not constraints.bound and (reason := why_unable(target, needs)):
             return Refusal(reason)

@@ -2,13 +2,16 @@
 
 import ipaddress
 import re
-from typing import Literal, get_args
 from urllib.parse import urlsplit
 
 import msgspec
 
-from ..apis import APIS, ApiName
+from .. import apis
+from ..apis import ApiName
 from ..wire.stored import Amount
+
+Api = ApiName
+APIS = tuple(apis.APIS)
 
 LOCAL_NAME = re.compile(r"[^.]+|.+\.(?:localhost|local|lan|internal|svc|home\.arpa)")
 
@@ -58,7 +61,7 @@ class Target(msgspec.Struct, frozen=True):
     """The addresses of other servers with the same model as `url`."""
     reserves_output: bool = True
     """It counts a request's ceiling on output against its context, as vLLM does."""
-    apis: tuple[ApiName, ...] = tuple(APIS)
+    apis: tuple[ApiName, ...] = APIS
     lists_apis: bool = False
     """Whether the policy gave `apis`."""
     translate: bool = True

@@ -8,8 +8,8 @@ from aiohttp import web
 from .... import __version__
 from ....router.policy.target import Target
 from ....router.wire import Json, RequestError, decode
-from ...core.service import Service
 from ...core.context import AUTO
+from ...core.service import Service
 from ...proxy.replies import HttpError, json_response
 from ...targets.client import CONNECT_S, api_key
 from ...targets.failures import Failure
@@ -74,17 +74,21 @@ class Catalogue:
         return list(dict.fromkeys([AUTO, *names])) if names else []
 
     def _context(self, alias: str) -> int | None:
-        """For `auto` it is the largest that a conversation can move to, if all of those are known."""
+        """For `auto` it is the largest that a conversation can move to, if all are known."""
         policy = self._service.policy
         in_rows = {name for row in policy.rows.values() if not row.only for name in row.targets}
-        names = [policy.names[alias]] if alias in policy.names else [
-            name
-            for name in self._service.candidates(policy)
-            if (target := policy.targets.get(name))
-            and target.url
-            and (target.last_resort or name in in_rows or name in policy.default)
-            and set(target.apis) & CONVERSING
-        ]
+        names = (
+            [policy.names[alias]]
+            if alias in policy.names
+            else [
+                name
+                for name in self._service.candidates(policy)
+                if (target := policy.targets.get(name))
+                and target.url
+                and (target.last_resort or name in in_rows or name in policy.default)
+                and set(target.apis) & CONVERSING
+            ]
+        )
         sizes = []
         for name in names:
             own = self._pool.capacity(name).own_context
@@ -99,7 +103,12 @@ def _translates(target: Target) -> bool:
 def _entry(name: str, context: int | None) -> Json:
     """The context is given as OpenRouter, vLLM and Anthropic each give it."""
     entry = {"id": name, "object": "model", "created": 0, "owned_by": "turnout"}
-    entry |= {"type": "model", "lifecycle": "active", "display_name": name, "created_at": RELEASE_TIME}
+    entry |= {
+        "type": "model",
+        "lifecycle": "active",
+        "display_name": name,
+        "created_at": RELEASE_TIME,
+    }
     return entry | dict.fromkeys(CONTEXT_FIELDS if context else (), context)
 
 

@@ -3,7 +3,7 @@
 import asyncio
 import os
 import resource
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing, suppress
 from functools import partial
 
@@ -12,7 +12,6 @@ from aiohttp.typedefs import Handler
 
 from ....router.apis import ENDPOINTS
 from ....router.policy.gate import Decision
-from ....router.wire import RequestError
 from ...core.config import ServerConfig
 from ...core.service import Service
 from ...core.state import Store
