@@ -25,6 +25,7 @@ class Decision(msgspec.Struct, frozen=True):
     scores: dict[str, float] | None = None
     """Each target's, as a model trained on outcomes predicts it."""
     likeness: float | None = None
+    difficulty: float | None = None
 
     @classmethod
     def fallback(cls, reason: str) -> "Decision":
@@ -76,12 +77,6 @@ def decide_early(policy: Policy, opening: Opening, body: Json) -> Decision | Non
     if is_past_gate(policy, opening) and not readable:
         return Decision(LONG_DOC, 1.0, "gate")
     return None if text else Decision.fallback("there is no user text to classify")
-
-
-def decide_privately(policy: Policy, body: Json) -> Decision | None:
-    """For a body that is no conversation: the class of a rule that keeps its text private."""
-    rule = next((rule for rule in policy.rules if rule.private and rule.holds("", body)), None)
-    return Decision(rule.label, 1.0, "rule") if rule else None
 
 
 def is_past_gate(policy: Policy, opening: Opening) -> bool:

@@ -172,9 +172,12 @@ class Selector:
         return None
 
     def _is_for_easy_work(self, name: str) -> bool:
-        """A target that only rows with a `max_difficulty` name is the weakest fallback."""
+        """A server that only rows with a `max_difficulty` name is the weakest fallback.
+
+        A device with no url keeps its place, as in 1bit.
+        """
         limits = [row.max_difficulty for row in self._policy.rows.values() if name in row.targets]
-        return bool(limits) and max(limits) < 1
+        return bool(limits and self._policy.targets[name].url) and max(limits) < 1
 
     def _loaded_first(self, names: Sequence[str]) -> Iterator[str]:
         """Within a group, which takes turns on one device, the loaded target comes first."""

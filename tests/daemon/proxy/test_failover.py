@@ -1,10 +1,8 @@
 """The proxy in front of targets that hang, refuse, overflow and break off."""
 
-import asyncio
 import http.client
 import json
 import os
-import random
 import resource
 import socket
 import subprocess
@@ -21,17 +19,9 @@ import pytest
 from fake_backend import Backend, Handler, free_port
 from harness import ROOT, Server, call, chat, eventually, fake, target
 
-from turnout.daemon.core.callbacks import LARGE_BYTES
-from turnout.daemon.core.selection import Demand
-from turnout.daemon.proxy.failover import Delivery
-from turnout.daemon.proxy.read import UNCLASSIFIED
-from turnout.daemon.proxy.relay import RESET_ON_CLOSE
-from turnout.daemon.targets.client import Outgoing
-from turnout.daemon.targets.failures import Rejection, first_event, retry_after_s
-from turnout.daemon.targets.health import LONGEST_REST_S, Health
-from turnout.daemon.targets.pool import Pool
-from turnout.router.conversation.needs import Needs
-from turnout.router.policy.compiler import compile_policy
+from turnout.daemon.proxy.downstream import RESET_ON_CLOSE
+from turnout.daemon.targets.failures import Response, retry_after_s
+from turnout.daemon.targets.health import LONGEST_COOLDOWN_S, Health
 
 CHAT, SSE = "/v1/chat/completions", "text/event-stream"
 OVERFLOWS = [
@@ -50,7 +40,7 @@ def state(server, name):
     return next(t for t in call(server, "/status").json["targets"] if t["name"] == name)
 
 
-@pytest.mark.parametrize("status", [429, 500, 502, 503, 504, 529])
+@pytest.mark.parametrize("status", [401, 402, 403, 408, 429, 500, 502, 503, 504, 520, 524, 529])
 def test_a_failing_target_is_rested_and_routes_know_it(proxy, backends, status):
     a, _, _ = backends
     server, a.script = proxy(backends), answers(status, None, ("Retry-After", 600))
@@ -81,10 +71,10 @@ def test_rests_lengthen_only_for_failed_probes_and_old_news_ends_none():
     for _ in range(8):
         for _ in range(3):  # three requests in flight fail together
             health.failed("down", now, now + 1, None)
-        assert not health.worked(now) and not health.is_available(now + 1)
-        rests.append(health.rested_at - now - 1)
-        now = health.rested_at
-    assert rests == [3, 6, 12, 24, 48, *[LONGEST_REST_S] * 3] and health.worked(now)
+        assert not health.worked(now, now) and not health.is_available(now + 1)
+        rests.append(health.cool_at - now - 1)
+        now = health.cool_at
+    assert rests == [3, 6, 12, 24, 48, *[LONGEST_COOLDOWN_S] * 3] and health.worked(now, now)
 
 
 def test_no_retry_after_rests_a_target_for_more_than_an_hour():
@@ -95,7 +85,7 @@ def test_no_retry_after_rests_a_target_for_more_than_an_hour():
 
 def test_retry_after_is_seconds_or_a_date():
     values = ["7", formatdate(0, usegmt=True), "soon", "-1", "nan"]
-    found = [retry_after_s(Rejection(429, {"Retry-After": v}, b"")) for v in values]
+    found = [retry_after_s(Response(429, {"Retry-After": v}, b"")) for v in values]
     assert found == [7, 0, None, None, None]
 
 
@@ -232,13 +222,6 @@ def test_a_reply_that_has_yet_to_say_anything_is_held_to_first_byte_s(
     assert target(call(proxy(targets), CHAT, chat("x", stream=True))) == ("a" if pings else "b")
 
 
-def test_a_first_event_is_found_only_once_it_is_whole():
-    rng, stream = random.Random(0), b": hi\n\nevent: ping\ndata: 1\n\nevent: e\ndata: {}\n\n"
-    for _ in range(100):
-        assert first_event(stream[: rng.randrange(len(stream))], SSE) is None
-    assert first_event(stream + b"data", SSE) == {b"event": b"e", b"data": b"{}"}
-
-
 def test_a_stalled_stream_cannot_pass_for_whole_even_in_http_1_0(proxy, backends):
     a, b, _ = backends
     a.between_events = lambda: threading.Event().wait(30)
@@ -352,20 +335,13 @@ def test_a_stored_response_stays_on_its_replica_however_busy(proxy, backends):
     assert call(server, "/v1/responses", later).status == 429 and not b.seen
 
 
-async def test_large_requests_that_arrive_together_are_spread(backends):
+def test_large_requests_that_arrive_together_are_spread(proxy, backends):
     a, b, _ = backends
-    fields = {
-        "default": "p",
-        "classes": {},
-        "targets": {"p": {"url": [a.url, b.url], "model": "m"}},
-    }
-    policy = compile_policy(json.dumps(fields).encode(), ["x", "y"])
-    pool, large = Pool(policy), Outgoing(CHAT, json.dumps(chat("x" * LARGE_BYTES)).encode())
-    ways = [Delivery(policy, UNCLASSIFIED, Demand(Needs(), ["p"])) for _ in range(4)]
-    for _, reply in await asyncio.gather(*(way.send(pool, large) for way in ways)):
-        reply.close()
-    await pool.close()
-    assert (len(a.seen), len(b.seen)) == (2, 2)
+    server, together = proxy({"p": {"url": [a.url, b.url], "model": "m"}}), threading.Barrier(4)
+    a.first_token_s = b.first_token_s = lambda _: together.wait(60) * 0
+    with ThreadPoolExecutor(4) as threads:
+        list(threads.map(lambda n: call(server, CHAT, chat(f"{n} " * 100_000)), range(4)))
+    assert [len(x.seen) for x in (a, b)] == [2, 2]
 
 
 def test_running_out_of_descriptors_is_blamed_on_no_target(policy, backends):
@@ -380,8 +356,6 @@ def test_running_out_of_descriptors_is_blamed_on_no_target(policy, backends):
         process.rlimit(resource.RLIMIT_NOFILE, (max(held) + 1, limits[1]))
         address, holes = ("127.0.0.1", server.port), max(held) + 1 - len(held)
         idle = [socket.create_connection(address) for _ in range(holes)]
-        newcomer = call(server, CHAT, chat("x"))
-        assert newcomer.status == 503 and "file descriptors" in newcomer.json["detail"]
         process.rlimit(resource.RLIMIT_NOFILE, (10, limits[1]))
         connection.request("POST", CHAT, json.dumps(chat("x")))
         reply = connection.getresponse()

@@ -2,7 +2,6 @@
 
 import http.client
 import json
-import random
 import sys
 import threading
 import time
@@ -14,8 +13,10 @@ import psutil
 import pytest
 from fake_backend import Backend, free_port
 from harness import SUPPORT, Server, call, chat, eventually, fake, gone, refused, target
+from hypothesis import given
+from hypothesis import strategies as st
 
-from turnout.daemon.proxy.splice import with_field
+from turnout.daemon.proxy.splice import splice
 
 CHAT = "/v1/chat/completions"
 ROWS = {"code": {"device": ["coder", "small"]}, "short": {"device": "small"}}
@@ -178,14 +179,19 @@ def test_a_missing_key_is_found_at_the_start(policy):
     assert "NO_SUCH_KEY" in refused("serve", *fake(), *flags)
 
 
-def test_splicing_the_model_changes_nothing_else():
-    rng = random.Random(0)
-    values = ["model", {"model": "x"}, '"model": "}', "\ud83d", "é", 1.5, None, []]
-    for _ in range(500):
-        keys = rng.sample(["model", "a", "models", "é"], rng.randrange(5))
-        body = {key: rng.choice(values) for key in keys}
-        data = json.dumps(body, indent=rng.choice([None, 1])).encode()
-        spliced = with_field(data, "model", 'b"ig')
-        assert json.loads(spliced) == body | {"model": 'b"ig'}
-        assert with_field(spliced, "model", 'b"ig') == spliced
-    assert with_field(b'{ "a":"\xff", "model" : 1 }', "model", "m") == b'{"a":"\xff","model":"m"}'
+VALUES = st.sampled_from(["model", {"model": "x"}, '"model": "}', "\ud83d", "é", 1.5, None, []])
+
+
+@given(
+    st.dictionaries(st.sampled_from(["model", "a", "models", "é"]), VALUES),
+    st.sampled_from([None, 1]),
+)
+def test_splicing_changes_nothing_else(body, indent):
+    spliced = b"".join(splice(json.dumps(body, indent=indent).encode(), {"model": 'b"ig'}, ["a"]))
+    assert json.loads(spliced) == {k: v for k, v in body.items() if k != "a"} | {"model": 'b"ig'}
+    assert b"".join(splice(spliced, {"model": 'b"ig'})) == spliced
+
+
+def test_splicing_keeps_invalid_utf8():
+    spliced = splice(b'{ "a":"\xff", "model" : 1 }', {"model": "m"})
+    assert b"".join(spliced) == b'{"a":"\xff","model":"m"}'

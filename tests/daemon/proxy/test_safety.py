@@ -187,7 +187,7 @@ def test_the_proxy_obeys_max_pending_but_still_serves_what_needs_no_model(policy
 
 def test_bodies_that_are_being_held_count_against_one_budget(policy, backends, tmp_path):
     (tmp_path / "sitecustomize.py").write_text(
-        "from turnout.daemon.core import admission; admission.MOST_BYTES = 150_000"
+        "from turnout.daemon.core import admission; admission.MAX_BYTES = 150_000"
     )
     (a, _, _), go, body = backends, threading.Event(), chat("x" * 100_000)
     a.first_token_s = lambda _: (len(a.seen) == 1 and go.wait(60)) * 0

@@ -7,7 +7,7 @@ import shlex
 import signal
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager
+from contextlib import ExitStack, asynccontextmanager
 
 import psutil
 import pytest
@@ -16,7 +16,7 @@ from fake_backend import free_port
 from harness import SUPPORT, Server, call, chat, eventually, fake, gone, target
 
 from turnout.daemon.targets.client import Outgoing
-from turnout.daemon.targets.failures import Down
+from turnout.daemon.targets.failures import Failure
 from turnout.daemon.targets.launcher import LINGER_S, SHORTEST_TURN_S
 from turnout.daemon.targets.pool import Pool
 from turnout.router.policy.compiler import compile_policy
@@ -46,7 +46,18 @@ async def pool_of(**targets):
 
 
 def ask(pool, name):
-    return asyncio.create_task(pool.call(pool.pick(name), Outgoing(CHAT, b"{}")))
+    """A task that gives the reply's holder, which keeps the target in use until it is closed."""
+
+    async def send():
+        with ExitStack() as stack:
+            attempt = stack.enter_context(await pool.acquire(pool.replicas[name]))
+            call = await attempt.send(Outgoing(CHAT, [b"{}"]))
+            attempt.worked()
+            holder = stack.pop_all()
+            holder.first = await call.read()
+            return holder
+
+    return asyncio.create_task(send())
 
 
 def states(pool):
@@ -72,7 +83,7 @@ async def test_a_swap_drains_takes_turns_in_order_and_does_not_thrash():
         for reply in await asyncio.gather(c, c_again):
             assert b"c.." in reply.first
             reply.close()
-        assert states(pool) == ["stopped", "stopped", "up"] and pool.loaded() == ["c"]
+        assert states(pool) == ["stopped", "stopped", "up"] and pool.is_loaded("c")
         clock.advance(LINGER_S)
         (await b).close()
         assert not late.done()
@@ -96,7 +107,7 @@ async def test_a_failing_command_backs_off_and_its_error_has_its_last_lines(tmp_
     async with pool_of(a=launched("a", script)) as (pool, clock):
         for runs in (1, 2):
             for _ in range(10):
-                with pytest.raises(Down, match=r"status 3: .*no such model"):
+                with pytest.raises(Failure, match=r"status 3: .*no such model"):
                     await ask(pool, "a")
             assert len((tmp_path / "runs").read_text().split()) == runs
             clock.advance(10)
@@ -107,11 +118,11 @@ async def test_a_failed_command_hides_its_urls_key_and_a_mended_env_ends_its_res
     described = launched("a", "echo GET /health?key=hunter2; exit 1")
     described["url"] += "?key=hunter2"
     async with pool_of(a=described) as (pool, _):
-        with pytest.raises(Down, match=r"GET /health\?key=\.\.\.$"):
+        with pytest.raises(Failure, match=r"GET /health\?key=\.\.\.$"):
             await ask(pool, "a")
-        assert pool.resting() and "a: GET" in caplog.text and "hunter2" not in caplog.text
+        assert pool.cooldown("a") and "a: GET" in caplog.text and "hunter2" not in caplog.text
         pool.reconcile(policy_of({"a": described | {"env": {"GPU": "1"}}}))
-        assert not pool.resting()
+        assert not pool.cooldown("a")
 
 
 async def test_start_s_and_stop_s_are_kept_to(tmp_path):
@@ -121,7 +132,7 @@ async def test_start_s_and_stop_s_are_kept_to(tmp_path):
         waiting = ask(pool, "slow")
         (await ask(pool, "a")).close()
         clock.advance(7)
-        with pytest.raises(Down, match="not ready after 7 s"):
+        with pytest.raises(Failure, match="not ready after 7 s"):
             await waiting
         pool.reconcile(policy_of({}))
         clock.advance(19)
@@ -134,7 +145,7 @@ async def test_start_s_and_stop_s_are_kept_to(tmp_path):
 
 async def test_a_command_that_leaves_nothing_running_is_refused_with_the_cause():
     async with pool_of(a=launched("a", "true")) as (pool, _):
-        with pytest.raises(Down, match="must keep running"):
+        with pytest.raises(Failure, match="must keep running"):
             await ask(pool, "a")
 
 
@@ -153,7 +164,7 @@ async def test_a_reload_lets_replies_finish_and_gives_nobody_anothers_answer(tmp
         assert not gone(pid) and not bare.done()
         in_flight.close()
         assert b"new.." in (await new).first and gone(pid)
-        with pytest.raises(Down, match="cannot connect"):
+        with pytest.raises(Failure, match="cannot connect"):
             await bare
 
 

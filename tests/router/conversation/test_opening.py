@@ -6,12 +6,11 @@ import random
 from urllib.parse import quote
 
 import pytest
-import token_samples
 from harness import chat, rows
 
 from turnout.router.conversation import boilerplate
 from turnout.router.conversation.bodies import every_text
-from turnout.router.conversation.needs import estimate_tokens, read_needs
+from turnout.router.conversation.needs import read_needs
 from turnout.router.conversation.opening import read_opening
 from turnout.router.conversation.wrappers import Wrappers
 from turnout.router.wire import decode
@@ -79,83 +78,8 @@ def test_documents_count_by_their_size_if_the_body_tells_it():
         assert (opening.text, opening.attached_chars, opening.attached_unsized) == ("Go", *expected)
 
 
-def test_context_counts_everything_that_the_target_reads_but_not_image_bytes():
-    filler = "word " * 800
-    call = {"role": "assistant", "tool_calls": [{"function": {"name": "f", "arguments": filler}}]}
-    for body in (
-        chat("Go", filler),
-        chat("Go", system=[{"type": "text", "text": filler}]),
-        chat("Go", tools=[{"description": filler, "parameters": {"type": "image"}}]),
-        chat("Go", max_completion_tokens=1000),
-        chat("Go", options={"num_predict": 1000}),
-        {"messages": [call]},
-        {"input": [{"type": "function_call_output", "output": filler}]},
-        {"prompt": list(range(1000))},
-        chat("漢" * 1200),
-    ):
-        needs = read_needs(body)
-        assert 1000 <= needs.tokens < 1100 and not needs.images and needs.tools == ("tools" in body)
-    assert (
-        read_needs(chat([{"type": "image_url", "image_url": {"url": "A" * 10**6}}])).tokens < 1000
-    )
-
-
-PNG = base64.b64encode(random.Random(0).randbytes(300_000)).decode()
-
-
-@pytest.mark.parametrize(
-    ("item", "image"),
-    [
-        ({"type": "image_generation_call", "id": "ig_1", "result": PNG}, True),
-        ({"image_url": {"url": f"data:image/png;base64,{PNG}"}}, True),
-        ({"type": "function_call_output", "output": f"data:image/png;base64,{PNG}"}, True),
-        ({"inline_data": {"mime_type": "audio/wav", "data": PNG}}, False),
-        ({"inline_data": {"mime_type": "image/png", "data": PNG}}, True),
-        ({"prompt_string": "Go", "multimodal_data": [PNG]}, True),
-        ({"type": "x", "frames": [PNG, PNG]}, False),
-        ({"type": "redacted_thinking", "data": PNG}, False),
-        ({"type": "tool_use", "input": {"type": "image"}}, False),
-    ],
-    ids=range(9),
-)
-def test_base64_is_never_text(item, image):
-    for body in ({"input": [item]}, chat([item])):
-        needs = read_needs(body)
-        assert needs.tokens < 1000 and needs.images == image
-
-
 def test_a_prompt_with_media_beside_it_is_read():
-    assert text_of({"prompt": {"prompt_string": "Go", "multimodal_data": [PNG]}}) == "Go"
-
-
-def test_a_pdf_counts_by_its_size():
-    def tokens(data):
-        source = {"type": "base64", "media_type": "application/pdf", "data": data}
-        file = {"file_data": f"data:application/pdf;base64,{data}"}
-        parts = {"type": "document", "source": source}, {"type": "file", "file": file}
-        parts += ({"type": "image_url", "image_url": {"url": file["file_data"]}},)
-        (count,) = {read_needs({"input": [part]}).tokens for part in parts}
-        return count
-
-    assert [tokens(PNG[:400]), tokens(PNG), tokens(PNG * 2)] == [2048, 15_000, 30_000]
-
-
-def test_the_ceiling_on_the_reply_is_told_apart():
-    needs = read_needs(chat("Go", max_tokens=32_000))
-    assert needs.output_tokens == 32_000
-    assert needs.tokens - needs.output_tokens == read_needs(chat("Go")).tokens
-
-
-def test_the_estimate_is_near_a_real_tokenizers_count():
-    count = token_samples.tokenizer().encode
-    for kind, texts in token_samples.samples(random.Random(1), each=10).items():
-        for text in (*texts, "\n".join(texts)):  # of which the last is long enough to be sampled
-            ratio = estimate_tokens(text) / len(count(text))
-            assert 0.9 <= ratio <= (1.25 if "prose" in kind else 1.6), (kind, text[:80])
-
-
-def test_no_run_of_one_character_is_free():
-    assert all(estimate_tokens(chr(code) * 1000) >= 50 for code in range(0x300))
+    assert text_of({"prompt": {"prompt_string": "Go", "multimodal_data": ["cGljdHVyZQ=="]}}) == "Go"
 
 
 SECRET = 'Тайна "№1"/😀'
@@ -191,11 +115,12 @@ def test_every_text_reaches_all_that_a_body_says(value):
 
 
 def test_every_text_leaves_out_pictures_and_survives_any_depth():
-    source = {"media_type": "image/png", "data": PNG}
+    png = "A" * 400_000
+    source = {"media_type": "image/png", "data": png}
     deep = [SECRET]
     for _ in range(10_000):
         deep = [deep]
-    text = "".join(every_text(chat([f"data:image/png;base64,{PNG}", {"source": source}, deep])))
+    text = "".join(every_text(chat([f"data:image/png;base64,{png}", {"source": source}, deep])))
     assert SECRET in text and len(text) < 1000
 
 

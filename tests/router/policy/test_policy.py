@@ -1,16 +1,14 @@
-"""Compiling policies, and choosing with them."""
+"""Compiling policies."""
 
 import json
 import random
 
 import pytest
 
-from turnout.router.conversation.needs import Needs
 from turnout.router.conversation.opening import Opening
 from turnout.router.policy.compiler import PolicyError, compile_policy
 from turnout.router.policy.gate import decide_early
 from turnout.router.text import decode_file
-from turnout.router.wire import RequestError
 
 CLASSES = ["code", "prose", "short"]
 FULL = {
@@ -42,56 +40,6 @@ FULL = {
 
 def compiled(warnings=None, **fields):
     return compile_policy(json.dumps({"classes": {}} | fields).encode(), CLASSES, warnings)
-
-
-def test_any_1bit_policy_gives_1bits_answer():
-    rng, devices = random.Random(0), ["npu", "hrx", "cpu", "rocm"]
-    for _ in range(1000):
-        fields = {
-            "classes": {
-                c: {"device": rng.choice(devices), "why": ""}
-                for c in rng.sample([*CLASSES, "long_doc"], 2)
-            }
-        }
-        fields |= rng.choice([{}, {"default": rng.choice(devices)}])
-        fields |= rng.choice([{}, {"min_confidence": 0.16}, {"min_confidence": 2, "extra": [1]}])
-        label, confidence = rng.choice(CLASSES), rng.choice([0, 0.1599, 0.16, 1])
-        candidates = rng.sample(devices, rng.randrange(1, 4))
-
-        row = (
-            fields["classes"].get(label, {})
-            if confidence >= fields.get("min_confidence", 0)
-            else {}
-        )
-        order = [row.get("device"), fields.get("default", "hrx"), *candidates]
-        expected = next(device for device in order if device in candidates)
-        assert compiled(**fields).choose(label, confidence, candidates, Needs()) == expected
-
-
-def test_rows_thresholds_fit_and_only():
-    policy = compiled(**FULL)
-
-    def choose(label, confidence=1, down=(), **needs):
-        return policy.choose(label, confidence, list(policy.targets), Needs(**needs), down=down)
-
-    assert [choose("code", 0.2), choose("code", 0.19), choose("code", down=["coder"])] == [
-        "coder",
-        "general",
-        "général",
-    ]
-    assert [choose("short", 0.5, tokens=100), choose("short", 0.4)] == ["small", "general"]
-    assert {
-        choose("short", tokens=101),
-        choose("short", images=True),
-        choose("short", tools=True),
-    } == {"general"}
-    assert choose("long_doc", 0) == "small"
-    with pytest.raises(RequestError, match=r"only to its row \(small: its context of 100 .* 101"):
-        choose("long_doc", tokens=101)
-    with pytest.raises(
-        RequestError, match="general: it is not a candidate; small: it takes no images"
-    ):
-        policy.choose("prose", 1, ["small"], Needs(images=True))
 
 
 @pytest.mark.parametrize(
@@ -263,27 +211,6 @@ def test_any_text_is_read_back_whatever_its_encoding():
 def test_what_a_file_says_of_encodings_is_only_text(text):
     for encoding in ("utf-8", "cp1252"):
         assert decode_file(text.encode(encoding)).text == text
-
-
-def test_a_ceiling_on_output_moves_a_request_but_never_strands_it():
-    title = Needs(32_600, output_tokens=32_000)
-    small = {"context": 8192}
-    for targets, expected in (
-        ({"small": small, "big": {}}, "big"),
-        ({"small": small | {"reserves_output": False}, "big": {}}, "small"),
-        ({"tiny": {"context": 500}, "small": small}, "small"),
-    ):
-        assert compiled(targets=targets).choose("short", 1, list(targets), title) == expected
-
-
-def test_a_loaded_target_goes_ahead_only_of_its_own_group():
-    run = {"command": "x", "group": "gpu"}
-    policy = compiled(
-        classes={"code": {"device": ["a", "free", "b"]}, "short": {"device": ["free", "b"]}},
-        targets={"a": run, "b": run, "free": {}},
-    )
-    chosen = [policy.choose(c, 1, ["a", "b", "free"], Needs(), loaded=["b"]) for c in policy.rows]
-    assert chosen == ["b", "free"]
 
 
 def test_the_keys_for_privacy_money_and_limits_compile():

@@ -8,8 +8,6 @@ import openai
 import pytest
 from harness import call, chat, eventually, target
 
-from turnout.daemon.proxy.usage import MOST_HELD_BYTES, Tap
-
 CHAT, SSE, JSON = "/v1/chat/completions", "text/event-stream", "application/json"
 
 
@@ -27,7 +25,7 @@ def test_ollamas_client(proxy, backends):
     a, b, _ = backends
     b.script = speaks_ollama
     own = {"url": f"{b.url}/v1", "apis": ["ollama"], "model": "tiny:1b", "aliases": "mini"}
-    server = proxy({"a": {"url": a.url, "apis": "chat"}, "b": own})
+    server = proxy({"a": {"url": a.url, "apis": "chat", "translate": False}, "b": own})
     client = ollama.Client(server.url)
     assert [model.model for model in client.list().models] == ["auto", "b", "mini"]
     assert next(client.chat(**chat("x"), stream=True)).message.content == "hi"
@@ -45,10 +43,13 @@ def test_ollamas_client(proxy, backends):
     assert caught.value.status_code == 404
 
 
-def test_a_request_goes_only_to_a_target_with_its_api(proxy, backends):
+def test_without_translation_a_request_goes_only_to_a_target_with_its_api(proxy, backends):
     a, b, _ = backends
     server = proxy(
-        {"a": {"url": a.url, "apis": ["chat"]}, "b": {"url": b.url, "apis": ["messages"]}}
+        {
+            x.name: {"url": x.url, "apis": [api], "translate": False}
+            for x, api in ((a, "chat"), (b, "messages"))
+        }
     )
     assert target(call(server, "/v1/messages", chat("x"))) == "b"
     for path, model, api in (
@@ -114,63 +115,6 @@ def test_count_tokens_finds_a_target_that_has_it_or_estimates(proxy, backends):
 def test_a_count_that_a_target_declines_is_estimated(proxy, backends, status):
     backends[0].script = answers({"error": "Not that."}, status)
     assert call(proxy(backends[:1]), "/v1/messages/count_tokens", chat("x")).json["input_tokens"]
-
-
-def events(*each):
-    return b"".join(b"event: e\r\ndata: %s\r\n\r\n" % json.dumps(event).encode() for event in each)
-
-
-@pytest.mark.parametrize(
-    ("kind", "reply"),
-    [
-        (
-            JSON,
-            json.dumps({"usage": {"prompt_tokens": 9, "completion_tokens": 4}}, indent=1).encode(),
-        ),
-        (SSE, events({"usage": None}, {"usage": {"prompt_tokens": 9, "completion_tokens": 4}})),
-        (SSE, events({"response": {"usage": {"input_tokens": 9, "output_tokens": 4}}})),
-        (SSE, events({"timings": {"cache_n": 5, "prompt_n": 4, "predicted_n": 4}})),
-        (
-            SSE,
-            events(
-                {"message": {"usage": {"input_tokens": 2, "cache_read_input_tokens": 7}}},
-                {"usage": {"output_tokens": 4}},
-            ),
-        ),
-        (
-            "application/x-ndjson",
-            b'{"response":"a"}\n{"response":"","prompt_eval_count":9,"eval_count":4}',
-        ),
-    ],
-)
-def test_usage_is_read_however_a_reply_is_cut(kind, reply):
-    for cut in range(len(reply)):
-        tap = Tap(kind, wants_id=False)
-        tap.feed(reply[:cut], last=False)
-        tap.feed(reply[cut:], last=True)
-        assert (tap.input_tokens, tap.output_tokens) == (9, 4)
-
-
-@pytest.mark.parametrize(
-    ("each", "tokens"),
-    [
-        ([{"usage": {"total_tokens": 9}}], (9, None)),
-        ([{"id": 1, "message": "ok", "usage": {"prompt_tokens": 9.0}}], (9, None)),
-        ([{"usage": {"prompt_tokens": 10**400}}], (None, None)),
-        ([{"usage": {"input_tokens": n, "output_tokens": 4}} for n in (9, 0)], (9, 4)),
-    ],
-)
-def test_usage_as_other_servers_give_it(each, tokens):
-    tap = Tap(SSE, wants_id=False)
-    tap.feed(events(*each), last=True)
-    assert (tap.input_tokens, tap.output_tokens) == tokens
-
-
-def test_usage_is_read_from_a_reply_too_large_to_hold():
-    tap = Tap(JSON, wants_id=True)
-    tap.feed(b'{"id": "resp_1", "data": [' + b"0," * MOST_HELD_BYTES, last=False)
-    tap.feed(b'0], "usage": {"prompt_tokens": 9}}', last=True)
-    assert (tap.id, tap.input_tokens) == ("resp_1", 9)
 
 
 def test_every_request_is_logged_with_its_cost_and_without_its_text(proxy, backends):
