@@ -38,13 +38,14 @@ from workloads import (
     through,
 )
 
-from turnout.daemon.cli.bench import one_liners, percentiles
+from turnout.daemon.cli.bench import one_liners
 from turnout.daemon.models.hub import fetch
 from turnout.daemon.models.names import DEFAULT_ENCODER
 from turnout.daemon.system.hardware import usable_cores
 from turnout.daemon.tools.measuring.stopwatch import Parent
 from turnout.kernels.ops import Graph, Tokens
 from turnout.kernels.selfcheck import relative_error
+from turnout.router.percentiles import latency
 from turnout.scorers.checkpoint import Checkpoint
 from turnout.scorers.devices import open_cpu
 from turnout.scorers.encoders.modernbert import Config, ModernBert
@@ -129,7 +130,7 @@ def default_classifier(rounds: int) -> Iterator[tuple[str, Results]]:
                     hog.kill()
         yield (
             "Default classifier, other conditions",
-            {k: percentiles(v) for k, v in times.items()} | footprints(ours),
+            {k: latency(v) for k, v in times.items()} | footprints(ours),
         )
 
 

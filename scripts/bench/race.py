@@ -9,7 +9,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from turnout.daemon.cli.bench import percentiles
+from turnout.router.percentiles import latency
 
 Contestant = Callable[[], float]
 """Does the work once and returns its milliseconds."""
@@ -42,7 +42,7 @@ def race(
             while not turn or time.perf_counter() < ends:
                 turn.append(contestant())
             times[name] += (turn[1:] or turn) if number else []
-    return {name: percentiles(values) for name, values in times.items()}
+    return {name: latency(values) for name, values in times.items()}
 
 
 @cache

@@ -18,10 +18,11 @@ import small_peers
 from race import Contestant, race, stopwatch
 from results import Cell, record
 
-from turnout.daemon.cli.bench import one_liners, percentiles
+from turnout.daemon.cli.bench import one_liners
 from turnout.daemon.system.hardware import usable_cores
 from turnout.daemon.tools.evaluation.scores import Prediction, score
 from turnout.daemon.tools.measuring.stopwatch import Parent
+from turnout.router.percentiles import latency
 from turnout.router.wire import Json
 
 GATE_CHARS = 1024
@@ -93,7 +94,7 @@ def real_prompts(
     for _, (name, contestant) in itertools.product(range(7), contestants.items()):
         time.sleep(0.25)
         times[name] += [contestant() for _ in texts]
-    return {name: percentiles(values[len(texts) :]) for name, values in times.items()}
+    return {name: latency(values[len(texts) :]) for name, values in times.items()}
 
 
 def later_turn(text: str) -> Json:
