@@ -1,7 +1,7 @@
 """LLM servers as they describe themselves.
 
 Ollama and llama-server answer as 0.24 and build 9222 were seen to. vLLM and LM Studio are made
-from their documentation.
+from their documentation, and llama-swap and Azure from their source and SDK.
 """
 
 import json
@@ -24,7 +24,8 @@ class Handler(BaseHTTPRequestHandler):
         program, url = self.server, urlsplit(self.path)
         program.seen.append((url.path, body, self.headers.get("Authorization")))
         program.query = parse_qs(url.query)
-        key_is_wrong = program.key and self.headers.get("Authorization") != f"Bearer {program.key}"
+        given = self.headers.get(program.key_header, "").removeprefix("Bearer ")
+        key_is_wrong = program.key and given != program.key
         if key_is_wrong and url.path not in program.open_paths:
             status, reply = error(401, "Invalid API Key")
         elif url.path in program.routes and body is not None:
@@ -46,6 +47,7 @@ class Program(ThreadingHTTPServer):
     """One with fixed `pages`, and chat."""
 
     routes, open_paths, key, header = TEXT_ROUTES[:1], (), None, "application/json"
+    key_header = "Authorization"
 
     def __init__(self, pages=None):
         super().__init__(("127.0.0.1", 0), Handler)
@@ -189,3 +191,47 @@ class LmStudio(Program):
 
     def missing(self, path):
         return 200, {"error": f"Unexpected endpoint or method. (GET {path})"}
+
+
+class LlamaSwap(Program):
+    """Any request under /upstream would start that model, so `loaded` lists the ones allowed."""
+
+    routes = TEXT_ROUTES
+
+    def __init__(self, entries, loaded):
+        running = [{"model": name, "state": "ready"} for name in loaded]
+        pages = {
+            "/v1/models": listing(*(entry | {"owned_by": "llama-swap"} for entry in entries)),
+            "/api/version": {"version": "200", "commit": "abc", "build_date": "unknown"},
+            "/running": {"running": running},
+        }
+        for name, page in loaded.items():
+            pages[f"/upstream/{name}/props"] = page
+            pages[f"/upstream/{name}/v1/messages"] = error(400, "messages is required")
+        super().__init__(pages)
+
+
+class Paged(Program):
+    def __init__(self, names, cursor):
+        super().__init__()
+        self.names, self.cursor = names, cursor
+
+    def answer(self, path, body):
+        if path != "/v1/models":
+            return None
+        after = self.query.get(self.cursor)
+        rest = self.names[self.names.index(after[0]) + 1 :] if after else self.names
+        return 200, listing(*rest[:2]) | {"has_more": len(rest) > 2, "last_id": rest[:2][-1]}
+
+
+class Azure(Program):
+    key, key_header = "azure-key", "api-key"
+    routes = ("/openai/deployments/gpt-4o/chat/completions",)
+
+    def generate(self, body):
+        if "api-version" not in self.query:
+            return error(404, "Resource not found")
+        return super().generate({"model": "gpt-4o"} if body else {})
+
+    def missing(self, path):
+        return error(404, "The API deployment for this resource does not exist.")

@@ -1,1 +1,1 @@
-"""What LLM servers say that they have, a policy made from it, and a policy checked against it."""
+"""What `init` and `doctor` do: ask LLM servers about their models, then write or check a policy."""

@@ -1,4 +1,4 @@
-"""OpenAI's `/v1/models`, with what servers add to it, and any server that has only that."""
+"""Reads OpenAI's `/v1/models`, with the fields that other servers add to it."""
 
 import re
 from contextlib import suppress
@@ -6,44 +6,60 @@ from typing import Annotated
 
 from msgspec import Meta, Struct, ValidationError, convert, structs
 
-from ....router.policy.target import Api, Price
+from ....router.apis import ApiName
 from ....router.wire import Json
-from .offer import Offer, parameters_in
-from .probe import Answer, Probe
+from ...system.logs import log
+from .model import Apis, ServedModel, parameters_in
+from .prices import ListedPrices
+from .probe import Probe, ProbeReply
 
 Tokens = Annotated[int, Meta(ge=0, lt=1 << 40)]
-PerToken = Annotated[float, Meta(ge=0, le=1)]
 
-RERANKER = re.compile(r"rerank", re.IGNORECASE)
-EMBEDDER = re.compile(r"embed|minilm|\b(?:bge|e5|gte)\b", re.IGNORECASE)
-NOT_TEXT = re.compile(
-    r"\b(?:whisper|tts|dall-e|image|imagen|sora|veo|audio|realtime|transcribe|moderation)\b",
-    re.IGNORECASE,
+PATH = "/v1/models"
+MOST_PAGES = 100
+APIS_BY_NAME: dict[str, Apis] = {
+    r"rerank": ("rerank",),
+    r"embed|minilm|\b(?:bge|e5|gte)\b": ("embeddings",),
+    r"\b(?:whisper|tts|transcribe)\b": ("audio",),
+    r"\b(?:dall-e|gpt-image|imagen)\b": ("images",),
+    r"\b(?:image|sora|veo|audio|realtime|moderation)\b": (),
+    r"^(?:davinci-002|babbage-002|gpt-3\.5-turbo-instruct)": ("completions",),
+}
+RESPONSES_ONLY = re.compile(
+    r"codex-|computer-use|(?:gpt-[\d.]+|o\d)(?:-\w+)?-(?:codex|pro|deep-research)\b"
 )
+"""OpenAI's names for models that refuse chat completions. Its list does not mark them."""
+ROUTES: dict[ApiName, str] = {
+    "chat": "/chat/completions",
+    "responses": "/responses",
+    "messages": "/messages",
+    "embeddings": "/embeddings",
+}
 
 
 class _Architecture(Struct):
     input_modalities: list[str] | None = None
 
 
-class _Pricing(Struct):
-    prompt: PerToken
-    completion: PerToken
-
-    def per_million(self) -> Price:
-        return Price(round(self.prompt * 1e6, 6), round(self.completion * 1e6, 6))
+class _Swapped(Struct, frozen=True):
+    aliases: tuple[str, ...] = ()
 
 
-class _Sizes(Struct):
+class _Meta(Struct):
     n_ctx: Tokens | None = None
     n_params: Annotated[float, Meta(ge=0, le=1e15)] | None = None
+    llamaswap: _Swapped = _Swapped()
 
 
 class _Status(Struct):
     args: list[str] = []
 
 
-class Listed(Struct):
+class _Provider(Struct):
+    max_completion_tokens: Tokens | None = None
+
+
+class ListEntry(Struct):
     id: Annotated[str, Meta(min_length=1)]
     owned_by: str | None = None
     root: str | None = None
@@ -53,65 +69,95 @@ class Listed(Struct):
     context_window: Tokens | None = None
     max_context_length: Tokens | None = None
     max_input_tokens: Tokens | None = None
+    max_tokens: Tokens | None = None
+    top_provider: _Provider | None = None
     supported_parameters: list[str] | None = None
+    supported_endpoints: list[str] = []
+    input_modalities: list[str] | None = None
     architecture: _Architecture | None = None
-    pricing: _Pricing | None = None
-    meta: _Sizes | None = None
+    pricing: ListedPrices | None = None
+    meta: _Meta | None = None
     status: _Status | None = None
 
-    def offer(self, apis: tuple[Api, ...]) -> Offer:
-        sizes, taken = self.meta or _Sizes(), self.supported_parameters
-        inputs = self.architecture.input_modalities if self.architecture else None
+    def model(self, apis: Apis) -> ServedModel:
+        meta, accepted = self.meta or _Meta(), self.supported_parameters
+        inputs = (self.architecture or self).input_modalities
         contexts = (
-            *(sizes.n_ctx, self.max_model_len, self.max_input_tokens),
+            *(meta.n_ctx, self.max_model_len, self.max_input_tokens),
             *(self.context_length, self.context_window, self.max_context_length),
         )
-        return Offer(
-            model=self.id,
+        # Beside `max_input_tokens`, as in Anthropic's list, `max_tokens` is the limit on output.
+        max_output = self.max_input_tokens and self.max_tokens
+        price = self.pricing.per_million() if self.pricing else None
+        return ServedModel(
+            name=self.id,
             apis=apis,
-            aliases=tuple(self.aliases),
+            aliases=(*self.aliases, *meta.llamaswap.aliases),
             context=next(filter(None, contexts), None),
-            tools=None if taken is None else "tools" in taken,
+            max_output=(self.top_provider or _Provider(max_output)).max_completion_tokens or None,
+            tools=None if accepted is None else "tools" in accepted,
             images=None if inputs is None else "image" in inputs,
-            parameters=sizes.n_params or parameters_in(self.root, self.id),
-            price=self.pricing.per_million() if self.pricing else None,
+            parameters=meta.n_params or parameters_in(self.root, self.id),
+            price=price,
+            price_source="from the server's list" if price else None,
         )
+
+    def apis(self, server_apis: Apis) -> Apis:
+        """The model's APIs, from its listed routes or else from its name."""
+        routes = {route.removeprefix("/v1") for route in self.supported_endpoints}
+        if listed := tuple(api for api, route in ROUTES.items() if route in routes):
+            return listed
+        if "responses" in server_apis and RESPONSES_ONLY.match(self.id):
+            return ("responses",)
+        named = (apis for words, apis in APIS_BY_NAME.items() if re.search(words, self.id.lower()))
+        return next(named, server_apis)
 
 
 class _Page(Struct):
     data: list[Json]
+    has_more: bool | None = None
+    last_id: str | None = None
 
 
-def read_listing(answer: Answer) -> list[Listed] | None:
-    page = answer.read(_Page)
-    entries = page.data if page else answer.read(list[Json])
-    if entries is None:
+async def read_list(probe: Probe, first: ProbeReply) -> list[ListEntry] | None:
+    """Every page of the list that `first` begins, or None if it is not a list of models."""
+    if (page := _page(first)) is None:
         return None
-    return [Listed(**known) for entry in entries if "id" in (known := _known_fields(entry))]
+    entries = _entries(page)
+    for cursor in ("after_id", "after"):  # Anthropic's name for it, then OpenAI's
+        for _ in range(MOST_PAGES):
+            if not (page.has_more and entries):
+                return [*entries.values()]
+            last = page.last_id or next(reversed(entries))
+            following = _page(await probe.ask(PATH, None, within_s=10, **{cursor: last}))
+            if not following or (more := _entries(following)).keys() <= entries.keys():
+                break
+            page, entries = following, entries | more
+    log.warning("only the first %d models in a server's list could be read", len(entries))
+    return [*entries.values()]
+
+
+def _page(reply: ProbeReply) -> _Page | None:
+    bare = reply.read(list[Json])  # as Together sends it
+    return reply.read(_Page) if bare is None else _Page(bare)
+
+
+def _entries(page: _Page) -> dict[str, ListEntry]:
+    known = map(_known_fields, page.data)
+    return {fields["id"]: ListEntry(**fields) for fields in known if "id" in fields}
 
 
 def _known_fields(entry: Json) -> Json:
-    """Servers give the same names other meanings, so a field of another type is passed over."""
+    """Servers give one name different meanings, so a field of another type is skipped."""
     known = {}
-    for field in structs.fields(Listed):
+    for field in structs.fields(ListEntry):
         with suppress(KeyError, ValidationError):
             known[field.name] = convert(entry[field.name], field.type, strict=False)
     return known
 
 
-def apis_by_name(model: str, text_apis: tuple[Api, ...]) -> tuple[Api, ...]:
-    """For a server that does not say what a model is for."""
-    if RERANKER.search(model):
-        return ("rerank",)
-    if EMBEDDER.search(model):
-        return ("embeddings",)
-    return () if NOT_TEXT.search(model) else text_apis
-
-
-async def offers(probe: Probe, listing: list[Listed]) -> list[Offer]:
-    # Chat is taken on trust: a gateway that looks for the model first seems to have no route.
-    spoken: tuple[Api, ...] = (
-        "chat",
-        *await probe.spoken(("completions", "responses", "messages")),
-    )
-    return [listed.offer(apis_by_name(listed.id, spoken)) for listed in listing]
+async def models(probe: Probe, entries: list[ListEntry]) -> list[ServedModel]:
+    """For a server that offers nothing but its list."""
+    # Chat is assumed, since a gateway that looks for the model first seems to have no routes.
+    apis: Apis = ("chat", *await probe.apis_among(("completions", "responses", "messages")))
+    return [entry.model(entry.apis(apis)) for entry in entries]

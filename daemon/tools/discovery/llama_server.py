@@ -5,10 +5,9 @@ from itertools import pairwise
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ....router.policy.target import Api
-from .listing import Listed, apis_by_name
-from .offer import Offer
-from .probe import Probe, Unusable
+from .listing import ListEntry
+from .model import Apis, ServedModel
+from .probe import Probe, ProbeReply
 
 
 class _Slot(Struct):
@@ -19,58 +18,60 @@ class _Modalities(Struct, frozen=True):
     vision: bool | None = None
 
 
-class _Abilities(Struct, frozen=True):
+class _TemplateCaps(Struct, frozen=True):
     supports_tools: bool | None = None
 
 
 class _Props(Struct):
     default_generation_settings: _Slot
     modalities: _Modalities = _Modalities()
-    chat_template_caps: _Abilities = _Abilities()
+    chat_template_caps: _TemplateCaps = _TemplateCaps()
 
 
-async def recognise(probe: Probe, listing: list[Listed]) -> bool:
-    if any(listed.owned_by == "llamacpp" for listed in listing):
-        return True
+async def has_props(probe: Probe) -> bool:
     return (await probe.ask("/props")).read(_Props) is not None
 
 
-async def offers(probe: Probe, listing: list[Listed]) -> list[Offer]:
-    text_apis: tuple[Api, ...] = ("chat", "completions")
-    text_apis += await probe.spoken(("responses", "messages"))
-    return [await _offer(probe, listed, text_apis) for listed in listing]
+async def models(probe: Probe, entries: list[ListEntry]) -> list[ServedModel]:
+    text_apis = await probe.text_apis()
+    return [await _model(probe, entry, text_apis) for entry in entries]
 
 
-async def _offer(probe: Probe, listed: Listed, text_apis: tuple[Api, ...]) -> Offer:
-    if listed.status:  # a router's model, which is not to be loaded just to be asked
-        answer = await probe.ask("/props", model=listed.id, autoload="false")
-        offer = _from_arguments(listed, listed.status.args, text_apis)
+def with_props(model: ServedModel, reply: ProbeReply) -> ServedModel:
+    """Adds what a reply from `/props` says."""
+    if (props := reply.read(_Props)) is None:
+        return model
+    return replace(
+        model,
+        context=props.default_generation_settings.n_ctx or model.context,
+        tools=props.chat_template_caps.supports_tools,
+        images=props.modalities.vision,
+        reserves_output=False,
+    )
+
+
+async def _model(probe: Probe, entry: ListEntry, text_apis: Apis) -> ServedModel:
+    if entry.status:  # a router's model, which must not be loaded just to describe it
+        reply = await probe.ask("/props", model=entry.id, autoload="false")
+        model = _from_arguments(entry, entry.status.args, text_apis)
     else:
-        answer = await probe.ask("/props")
-        # These are mostly switched on for a model that does nothing else, but not always.
-        apis = await probe.spoken(("embeddings", "rerank"))
-        named_as_chat = apis_by_name(listed.id, text_apis) == text_apis
-        if not apis or (named_as_chat and await probe.chats(listed.id)):
-            apis = text_apis + apis + await probe.spoken(("infill",))
-        offer = listed.offer(apis)
-    if answer.status == 401:  # the list of models needs no key
-        raise Unusable(answer.complaint())
-    if props := answer.read(_Props):
-        offer = replace(
-            offer,
-            context=props.default_generation_settings.n_ctx or offer.context,
-            tools=props.chat_template_caps.supports_tools,
-            images=props.modalities.vision,
-        )
-    return replace(offer, reserves_output=False)
+        reply = await probe.ask("/props")
+        # These routes are usually enabled for a model that does nothing else, but not always.
+        apis = await probe.apis_among(("embeddings", "rerank"))
+        if not apis or (entry.apis(text_apis) == text_apis and await probe.chats(entry.id)):
+            apis = text_apis + apis + await probe.apis_among(("infill",))
+        model = entry.model(apis)
+    if reply.status == 401:  # its list of models needs no key, so this is the first refusal
+        raise reply.failure()
+    return replace(with_props(model, reply), reserves_output=False)
 
 
-def _from_arguments(listed: Listed, arguments: list[str], text_apis: tuple[Api, ...]) -> Offer:
-    apis = apis_by_name(listed.id, text_apis)
+def _from_arguments(entry: ListEntry, arguments: list[str], text_apis: Apis) -> ServedModel:
+    apis = entry.apis(text_apis)
     if {"--rerank", "--reranking"}.intersection(arguments):
         apis = ("rerank",)
     elif {"--embedding", "--embeddings"}.intersection(arguments):
         apis = ("embeddings",)
     numbers = {flag: int(value) for flag, value in pairwise(arguments) if value.isdecimal()}
     slots = 1 if "--kv-unified" in arguments else numbers.get("--parallel") or 1
-    return replace(listed.offer(apis), context=numbers.get("--ctx-size", 0) // slots or None)
+    return replace(entry.model(apis), context=numbers.get("--ctx-size", 0) // slots or None)

@@ -1,10 +1,9 @@
-"""LM Studio, by its own list of models: `/api/v1` since 0.4, and `/api/v0` before."""
+"""LM Studio, which has its own list of models: `/api/v1` since 0.4, and `/api/v0` before."""
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ....router.policy.target import Api
-from .offer import Offer, parameters_in
+from .model import Apis, ServedModel, parameters_in
 from .probe import Probe
 
 USUAL_CONTEXT = 4096
@@ -21,10 +20,9 @@ class _Instance(Struct):
 
 class _Capabilities(Struct):
     vision: bool | None = None
-    trained_for_tool_use: bool | None = None
 
 
-class ListedModel(Struct):
+class _Entry(Struct):
     key: str
     type: str
     max_context_length: int | None = None
@@ -33,64 +31,56 @@ class ListedModel(Struct):
     capabilities: _Capabilities | None = None
 
 
-class _Models(Struct):
-    models: list[ListedModel]
+class _List(Struct):
+    models: list[_Entry]
 
 
-class _OldModel(Struct):
+class _V0Entry(Struct):
     id: str
     type: str
     max_context_length: int | None = None
     loaded_context_length: int | None = None
-    capabilities: list[str] = []
 
-    def as_new(self, tells_tools: bool) -> ListedModel:
-        tools = "tool_use" in self.capabilities if tells_tools else None
-        loaded = self.loaded_context_length
-        return ListedModel(
-            self.id,
-            self.type,
-            self.max_context_length,
-            [_Instance(self.id, _Config(loaded))] if loaded else [],
-            capabilities=_Capabilities(self.type == "vlm", tools),
-        )
+    def as_v1(self) -> _Entry:
+        context = self.loaded_context_length
+        loaded = [_Instance(self.id, _Config(context))] if context else []
+        can = _Capabilities(vision=self.type == "vlm")
+        return _Entry(self.id, self.type, self.max_context_length, loaded, capabilities=can)
 
 
-class _OldModels(Struct):
-    data: list[_OldModel]
+class _V0List(Struct):
+    data: list[_V0Entry]
 
 
-async def models(probe: Probe) -> list[ListedModel] | None:
+async def models(probe: Probe) -> list[ServedModel] | None:
     """None if the server is not LM Studio."""
-    if new := (await probe.ask("/api/v1/models")).read(_Models):
-        return new.models
-    old = (await probe.ask("/api/v0/models")).read(_OldModels)
-    if not (old and any(model.max_context_length for model in old.data)):
-        return None
-    tells_tools = any(model.capabilities for model in old.data)  # early versions never do
-    return [model.as_new(tells_tools) for model in old.data]
+    if v1 := (await probe.ask("/api/v1/models")).read(_List):
+        entries = v1.models
+    else:
+        v0 = (await probe.ask("/api/v0/models")).read(_V0List)
+        entries = [entry.as_v1() for entry in v0.data] if v0 else []
+        if not any(entry.max_context_length for entry in entries):
+            return None
+    apis = await probe.text_apis()
+    return [_model(entry, apis) for entry in entries]
 
 
-async def offers(probe: Probe, models: list[ListedModel]) -> list[Offer]:
-    apis: tuple[Api, ...] = ("chat", "completions", *await probe.spoken(("responses", "messages")))
-    return [_offer(model, apis) for model in models]
-
-
-def _offer(model: ListedModel, text_apis: tuple[Api, ...]) -> Offer:
-    can, embeds = model.capabilities or _Capabilities(), model.type.startswith("embedding")
-    offer = Offer(
-        model=model.key,
+def _model(entry: _Entry, text_apis: Apis) -> ServedModel:
+    embeds = entry.type.startswith("embedding")
+    model = ServedModel(
+        name=entry.key,
         apis=("embeddings",) if embeds else text_apis,
-        context=model.max_context_length,
-        tools=can.trained_for_tool_use,
-        images=can.vision,
-        parameters=parameters_in(model.params_string, model.key),
+        context=entry.max_context_length,
+        # A model that is not `trained_for_tool_use` gets its tools through a default prompt.
+        tools=None if embeds else True,
+        images=entry.capabilities.vision if entry.capabilities else None,
+        parameters=parameters_in(entry.params_string, entry.key),
         reserves_output=False,
     )
-    for instance in model.loaded_instances:
+    for instance in entry.loaded_instances:
         context = instance.config.context_length
-        return replace(offer, model=instance.id, aliases=(model.key,), context=context)
-    if embeds or 0 < (model.max_context_length or 0) <= USUAL_CONTEXT:
-        return offer
-    note = f"LM Studio tells the context only of a loaded model, so {USUAL_CONTEXT:,} is assumed"
-    return replace(offer, context=USUAL_CONTEXT, assumed=True, note=note)
+        return replace(model, name=instance.id, aliases=(entry.key,), context=context)
+    if embeds or 0 < (entry.max_context_length or 0) <= USUAL_CONTEXT:
+        return model
+    note = f"LM Studio reports the context only of a loaded model, so {USUAL_CONTEXT:,} is assumed"
+    return replace(model, context=USUAL_CONTEXT, context_is_assumed=True, note=note)

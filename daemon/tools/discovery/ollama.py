@@ -1,4 +1,4 @@
-"""Ollama. It drops whatever passes its context without a word, and tells it only once loaded."""
+"""Ollama. It silently cuts what exceeds a model's context, which it reports only once loaded."""
 
 import re
 from collections.abc import Callable
@@ -8,14 +8,14 @@ from typing import Any
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from ....router.policy.target import Api
 from ...system.logs import log
-from .offer import Offer, parameters_in
-from .probe import Probe, Unusable
+from ...targets.failures import Failure
+from ...targets.ollama import USUAL_CONTEXT
+from .model import Apis, ServedModel, parameters_in
+from .probe import Probe
 
 LOAD_S = 120.0
 MOST_LOADS = 3
-USUAL_CONTEXT = 4096
 NUM_CTX = re.compile(r"^num_ctx\s+(\d{1,12})\s*$", re.MULTILINE)
 
 
@@ -27,7 +27,7 @@ class _Details(Struct):
     parameter_size: str | None = None
 
 
-class _Model(Struct):
+class _Tag(Struct):
     name: str
     size: int = 0
     details: _Details = field(default_factory=_Details)
@@ -35,8 +35,8 @@ class _Model(Struct):
     context_length: int | None = None
 
 
-class _Models(Struct):
-    models: list[_Model]
+class _Tags(Struct):
+    models: list[_Tag]
 
 
 class _Shown(Struct):
@@ -50,35 +50,34 @@ class _Version(Struct):
     version: str
 
 
-async def recognise(probe: Probe) -> bool:
-    return (await probe.ask("/api/version")).read(_Version) is not None
-
-
-async def offers(probe: Probe, wanted: Callable[[Offer], bool]) -> list[Offer]:
-    models = (await probe.ask("/api/tags")).expect(_Models).models
-    apis: tuple[Api, ...] = ("chat", "completions", *await probe.spoken(("responses", "messages")))
+async def models(probe: Probe, wanted: Callable[[ServedModel], bool]) -> list[ServedModel] | None:
+    """None if the server is not Ollama. Other programs have one of these two routes."""
+    version = (await probe.ask("/api/version")).read(_Version)
+    if not (tags := version and (await probe.ask("/api/tags")).read(_Tags)):
+        return None
+    apis = await probe.text_apis()
     settled, by_default = [], []
-    for model in sorted(models, key=lambda model: model.size):
-        offer = Offer(model=model.name, aliases=(model.name.removesuffix(":latest"),), apis=())
-        if not wanted(offer):
-            settled.append(offer)
+    for tag in sorted(tags.models, key=lambda tag: tag.size):
+        model = ServedModel(name=tag.name, aliases=(tag.name.removesuffix(":latest"),), apis=())
+        if not wanted(model):
+            settled.append(model)
             continue
-        answer = await probe.ask("/api/show", {"model": model.name})
-        if (shown := answer.read(_Shown)) is None:
-            settled.append(replace(offer, note=answer.complaint()))
+        reply = await probe.ask("/api/show", {"model": tag.name})
+        if (shown := reply.read(_Shown)) is None:
+            settled.append(replace(model, note=str(reply.failure())))
             continue
-        offer = _described(offer, model, shown, apis)
+        model = _described(model, tag, shown, apis)
         if own := NUM_CTX.search(shown.parameters):
-            settled.append(_capped(offer, int(own[1])))
-        elif offer.relayed or "chat" not in offer.apis:
-            settled.append(offer)
+            settled.append(_capped(model, int(own[1])))
+        elif model.hosted or "chat" not in model.apis:
+            settled.append(model)
         else:
-            by_default.append(offer)
+            by_default.append(model)
     return settled + await _with_default_context(probe, by_default)
 
 
-def _described(offer: Offer, model: _Model, shown: _Shown, apis: tuple[Api, ...]) -> Offer:
-    """Its context is, so far, the one that it was trained for."""
+def _described(model: ServedModel, tag: _Tag, shown: _Shown, apis: Apis) -> ServedModel:
+    """Adds what `/api/show` says. The context there is the one that the model was trained for."""
     info, can = shown.model_info or {}, shown.capabilities
     trained = info.get(f"{info.get('general.architecture')}.context_length")
     if can is None or "completion" in can:
@@ -86,91 +85,95 @@ def _described(offer: Offer, model: _Model, shown: _Shown, apis: tuple[Api, ...]
     else:
         apis = ("embeddings", "ollama") if "embedding" in can else ()
     return replace(
-        offer,
+        model,
         apis=apis,
         context=trained if isinstance(trained, int) and trained > 0 else None,
         tools=".Tools" in shown.template if can is None else "tools" in can,
         images=None if can is None else "vision" in can,
-        parameters=parameters_in(model.details.parameter_size, model.name),
+        parameters=parameters_in(tag.details.parameter_size, tag.name),
         reserves_output=False,
-        relayed=bool(model.remote_host),
+        hosted=bool(tag.remote_host),
     )
 
 
-def _capped(offer: Offer, context: int) -> Offer:
-    return replace(offer, context=min(context, offer.context or context) or None)
+def _capped(model: ServedModel, context: int) -> ServedModel:
+    return replace(model, context=min(context, model.context or context) or None)
 
 
-async def _with_default_context(probe: Probe, smallest_first: list[Offer]) -> list[Offer]:
+async def _with_default_context(
+    probe: Probe, smallest_first: list[ServedModel]
+) -> list[ServedModel]:
     """The server has one default, which it lowers for a model that was trained for less.
 
     So one model is loaded to learn it, and another only if the first was too short to show it.
     """
     found, loads = [], 0
     at_least, default = 0, None
-    for offer in smallest_first:
-        if default is None and loads < MOST_LOADS and (offer.context or at_least + 1) > at_least:
+    for model in smallest_first:
+        if default is None and loads < MOST_LOADS and (model.context or at_least + 1) > at_least:
             loads += 1
             try:
-                served = await _served_context(probe, offer.model)
+                served = await _served_context(probe, model.name)
             except _CannotLoad as error:
-                found.append(replace(offer, apis=(), note=f"Ollama could not load it: {error}"))
+                found.append(replace(model, apis=(), note=f"Ollama could not load it: {error}"))
                 continue
             if served is None:
                 loads = MOST_LOADS
-            elif served == offer.context:
+            elif served == model.context:
                 at_least = served
             else:
                 default = served
-        found.append(offer)
-    running = {model.name: model.context_length for model in await _all_running(probe)}
+        found.append(model)
+    running = {tag.name: tag.context_length for tag in await _all_running(probe)}
     return [
-        await _confirmed(probe, _served(offer, at_least, default), running.get(offer.model))
-        if offer.apis
-        else offer
-        for offer in found
+        await _confirmed(probe, _served(model, at_least, default), running.get(model.name))
+        if model.apis
+        else model
+        for model in found
     ]
 
 
-async def _confirmed(probe: Probe, offer: Offer, running_with: int | None) -> Offer:
-    """A model that is running with another context may be an exception, so it is asked too."""
-    if running_with and running_with != offer.context:
+async def _confirmed(probe: Probe, model: ServedModel, running_with: int | None) -> ServedModel:
+    """A model that is running with another context may be an exception, so it is loaded again."""
+    if running_with and running_with != model.context:
         with suppress(_CannotLoad):
-            if (own := await _served_context(probe, offer.model)) and own != offer.context:
-                return replace(offer, context=own, assumed=False, note=None)
-    return offer
+            if (own := await _served_context(probe, model.name)) and own != model.context:
+                return replace(model, context=own, context_is_assumed=False, note=None)
+    return model
 
 
-def _served(offer: Offer, at_least: int, default: int | None) -> Offer:
-    if offer.context and offer.context <= (default or at_least):
-        return offer
+def _served(model: ServedModel, at_least: int, default: int | None) -> ServedModel:
+    if model.context and model.context <= (default or at_least):
+        return model
     if default is None:
-        note = "Ollama did not say what context it serves, so the least likely one is assumed"
-        return replace(_capped(offer, max(at_least, USUAL_CONTEXT)), assumed=True, note=note)
+        note = "Ollama did not report the context that it serves, so its usual one is assumed"
+        return replace(
+            _capped(model, max(at_least, USUAL_CONTEXT)), context_is_assumed=True, note=note
+        )
     note = f"Ollama serves only {default:,} tokens of context; OLLAMA_CONTEXT_LENGTH raises that"
-    return replace(offer, context=default, note=note if offer.context else None)
+    return replace(model, context=default, note=note if model.context else None)
 
 
-async def _served_context(probe: Probe, model: str) -> int | None:
-    """Even a running model is asked for afresh: a client may have chosen its present context."""
-    was_running = await _running(probe, model)
-    log.info("asking Ollama to load %s, to learn the context that it serves", model)
-    load = {"model": model, "stream": False}
+async def _served_context(probe: Probe, name: str) -> int | None:
+    """Loads the model, even if it is running, since a client may have chosen its context."""
+    was_running = await _running(probe, name)
+    log.info("asking Ollama to load %s, to learn the context that it serves", name)
+    load = {"model": name, "stream": False}
     try:
-        answer = await probe.ask("/api/generate", load, within_s=LOAD_S)
-    except Unusable:  # it may only be busy
+        reply = await probe.ask("/api/generate", load, within_s=LOAD_S)
+    except Failure:  # it may only be busy
         return None
-    if answer.status == 500:
-        raise _CannotLoad(answer.error)
-    running = await _running(probe, model)
+    if reply.status == 500:
+        raise _CannotLoad(reply.error)
+    running = await _running(probe, name)
     if running and not was_running:
         await probe.ask("/api/generate", load | {"keep_alive": 0})
     return running.context_length or None if running else None
 
 
-async def _running(probe: Probe, name: str) -> _Model | None:
-    return next((model for model in await _all_running(probe) if model.name == name), None)
+async def _running(probe: Probe, name: str) -> _Tag | None:
+    return next((tag for tag in await _all_running(probe) if tag.name == name), None)
 
 
-async def _all_running(probe: Probe) -> list[_Model]:
-    return ((await probe.ask("/api/ps")).read(_Models) or _Models([])).models
+async def _all_running(probe: Probe) -> list[_Tag]:
+    return ((await probe.ask("/api/ps")).read(_Tags) or _Tags([])).models

@@ -1,4 +1,4 @@
-"""From what the servers offer to a policy. There is no I/O here."""
+"""Turns the models that were found into a policy. There is no I/O here."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -6,58 +6,75 @@ from dataclasses import dataclass, field
 from itertools import count
 from typing import NamedTuple
 
-import msgspec
-
 from ....router.policy.target import is_hosted
 from ....router.wire import LONG_DOC, Json
-from .offer import Offer
-from .servers import Server
+from .model import ServedModel
+from .prices import as_json
+from .servers import FoundServer
 
 CODER = re.compile(r"(?<!en)(?<!de)code|devstral", re.IGNORECASE)
 NO_ASSISTANT = re.compile(r"\bbase\b|guard|shield|\bocr\b", re.IGNORECASE)
-UNTOLD_SIZE = 6e9
-"""A model of unknown size is taken to beat the small ones, and to lose to 7B and up."""
+LIGHT = re.compile(r"\b(?:mini|nano|micro|lite|flash|haiku|small)\b", re.IGNORECASE)
+
+UNKNOWN_SIZE = 6e9
+"""For a row, a model of unknown size beats the tiny ones, and loses to those of 7B and up."""
+HOSTED_SIZE, LIGHT_HOSTED_SIZE = 300e9, 10e9
+"""For escalation, what a hosted model of unknown size is taken to match."""
+SMALLEST_USEFUL = 1e9
+OUTWEIGHS = 5
+"""A model this many times as large beats one that was made for the job."""
+CLEARLY_LARGER, CLEARLY_DEARER = 2, 1.5
 
 
-@dataclass
-class Backend:
-    """A target to be: one model, on one server or on several that offer it alike."""
+@dataclass(eq=False)
+class PlannedTarget:
+    """One model, on one server or on several that serve it alike."""
 
     name: str
-    offer: Offer
-    program: str
+    model: ServedModel
     api_key_env: str | None
-    hosted: bool
     urls: list[str] = field(default_factory=list)
 
     @property
     def size(self) -> float:
         """To two digits, since servers round it differently."""
-        return float(f"{self.offer.parameters or UNTOLD_SIZE:.2g}")
+        return float(f"{self.model.parameters or UNKNOWN_SIZE:.2g}")
 
     @property
-    def assists(self) -> bool:
-        return self.offer.converses and not NO_ASSISTANT.search(self.offer.model)
+    def price(self) -> float:
+        return self.model.price.blended if self.model.price else 0.0
+
+    @property
+    def is_paid(self) -> bool:
+        return self.price > 0 if self.model.price else self.model.hosted
+
+    @property
+    def is_assistant(self) -> bool:
+        return self.model.generates_text and not NO_ASSISTANT.search(self.model.name)
+
+    @property
+    def is_coder(self) -> bool:
+        return bool(CODER.search(self.model.name))
 
 
-class Choice(NamedTuple):
-    backend: Backend
+class PlannedRow(NamedTuple):
+    target: PlannedTarget
     why: str
+    escalate_to: PlannedTarget | None = None
 
 
-def backends(servers: Iterable[Server]) -> list[Backend]:
-    """The most capable first, which is the order that they stand in for one another."""
-    found: dict[object, Backend] = {}
+def plan_targets(servers: Iterable[FoundServer]) -> list[PlannedTarget]:
+    """The most capable comes first, since targets stand in for one another in their order."""
+    found: dict[object, PlannedTarget] = {}
     for server in servers:
-        url, key_env = server.site
-        for offer in server.offers:
-            hosted = offer.relayed or is_hosted(url)
-            likeness = (offer, server.program, key_env, hosted and url)
-            if likeness not in found:
-                taken = {"auto", *(backend.name for backend in found.values())}
-                name = next(name for name in _names_for(offer.model) if name not in taken)
-                found[likeness] = Backend(name, offer, server.program, key_env, hosted)
-            found[likeness].urls.append(url)
+        url, key_env = server.location
+        for model in server.models:
+            identity = (model, server.program, key_env, model.hosted and url)
+            if identity not in found:
+                taken = {"auto", *(target.name for target in found.values())}
+                name = next(name for name in _names_for(model.name) if name not in taken)
+                found[identity] = PlannedTarget(name, model, key_env)
+            found[identity].urls.append(url)
     return sorted(found.values(), key=_capability, reverse=True)
 
 
@@ -68,67 +85,118 @@ def _names_for(model: str) -> Iterator[str]:
     yield from (f"{name}-{number}" for number in count(2))
 
 
-def _capability(backend: Backend) -> tuple[bool, float, bool, bool, int]:
+def _capability(target: PlannedTarget) -> tuple[float, ...]:
     """Size is the one measure that servers give. A hosted model has to be larger to win."""
-    tools, context = backend.offer.tools is not False, backend.offer.context or 0
-    return backend.assists, backend.size, not backend.hosted, tools, context
+    model = target.model
+    ties = not LIGHT.search(model.name), target.price, model.tools is not False, model.context or 0
+    return target.is_assistant, target.size, not model.hosted, *ties
 
 
-def choose(ranked: Sequence[Backend]) -> dict[str, Choice]:
-    """A backend for each class. The one for `prose` is the default."""
-    able = [b for b in ranked if b.assists] or [b for b in ranked if b.offer.converses]
-    coders = [backend for backend in able if CODER.search(backend.offer.model)]
-    general = [backend for backend in able if backend not in coders] or able
-    kind = "general model" if coders and general is not able else "model"
-    best = general[0]
-    if len(general) == 1:
-        default = Choice(best, f"the only {kind}")
-    elif best.offer.parameters:
-        default = Choice(best, f"the most capable {kind}, by size ({size_of(best.offer)})")
-    else:
-        default = Choice(best, "a guess at the most capable: its size is not told")
-
-    code = Choice(best, "no model is named as a coder, so the default")
-    if coders:
-        code = Choice(coders[0], "the most capable coder" if coders[1:] else "a coder, by its name")
-
-    short = Choice(best, f"no {kind} is known to be smaller than the default")
-    smaller = [b for b in general if b.offer.parameters and b.size < best.size]
-    if smaller := [backend for backend in smaller if best.hosted or not backend.hosted]:
-        smallest = min(smaller, key=lambda backend: backend.size)
-        short = Choice(smallest, f"the smallest {kind} ({size_of(smallest.offer)})")
-
-    longest = max([*general, *coders], key=lambda backend: backend.offer.context or 0)
-    long_doc = Choice(best, "no server gives a model's context, so the default")
-    if longest.offer.context:
-        long_doc = Choice(longest, f"the longest context ({longest.offer.context:,} tokens)")
-    return {"code": code, "prose": default, "short": short, LONG_DOC: long_doc}
+def plan_rows(ranked: Sequence[PlannedTarget]) -> dict[str, PlannedRow]:
+    """A row for each class. The target for `prose` is also the default."""
+    # Every client's API can be translated to chat completions, and not to any other API.
+    usable = (
+        [t for t in ranked if t.is_assistant and "chat" in t.model.apis]
+        or [t for t in ranked if t.is_assistant]
+        or [t for t in ranked if t.model.generates_text]
+    )
+    capable = [t for t in usable if not t.model.is_tiny or t.size == usable[0].size]
+    prose = _best(capable, "general model", [t for t in capable if not t.is_coder])
+    coders = [t for t in capable if t.is_coder]
+    code = PlannedRow(prose.target, "no capable model is named as a coder, so the default")
+    rows = {
+        "code": _best(capable, "coder", coders) if coders else code,
+        "prose": prose,
+        "short": _smallest(usable, prose.target),
+        LONG_DOC: _longest([prose.target, *capable]),
+    }
+    return {
+        label: row._replace(escalate_to=_stronger(row.target, usable))
+        for label, row in rows.items()
+    }
 
 
-def size_of(offer: Offer) -> str:
-    if not offer.parameters:
-        return "?"
-    scale, unit = (1e9, "B") if offer.parameters >= 1e9 else (1e6, "M")
-    return f"{float(f'{offer.parameters / scale:.3g}'):g}{unit}"
+def _best(capable: list[PlannedTarget], kind: str, suited: list[PlannedTarget]) -> PlannedRow:
+    """The best of the `suited` models, unless there is none or another is far larger."""
+    if not suited:
+        return PlannedRow(capable[0], f"no {kind} is capable enough, so the largest model")
+    best = suited[0]
+    if not best.model.parameters:
+        # Price is all that orders these, and the dearest is better kept for escalation.
+        peers = [t for t in suited if t.price and not t.model.parameters] if best.price else []
+        if len(peers) > 2:
+            return PlannedRow(peers[(len(peers) - 1) // 2], f"the {kind} of middle price")
+        return PlannedRow(best, f"a guess at the best {kind}, since its size is not reported")
+    for other in capable:
+        is_nearer = best.model.hosted or not other.model.hosted
+        if is_nearer and other.model.parameters and other.size >= OUTWEIGHS * best.size:
+            return PlannedRow(other, f"far larger ({other.model.size}) than any {kind}")
+    return PlannedRow(best, f"the largest {kind} ({best.model.size})")
 
 
-def policy(ranked: Sequence[Backend], choices: dict[str, Choice], built_in: Json) -> Json:
-    """The threshold and rules are those of the `built_in` policy."""
-    taken = {"auto", *(backend.name for backend in ranked)}
+def _smallest(usable: list[PlannedTarget], default: PlannedTarget) -> PlannedRow:
+    general = [t for t in usable if not t.is_coder and (default.is_paid or not t.is_paid)]
+    if smaller := [t for t in general if t.model.parameters and t.size < default.size]:
+        useful = [t for t in smaller if t.size >= SMALLEST_USEFUL] or smaller[:1]
+        best = min(useful, key=lambda target: target.size)
+        return PlannedRow(best, f"a small model ({best.model.size}), for easy requests only")
+    if cheaper := [t for t in general if 0 < t.price * CLEARLY_DEARER <= default.price]:
+        return PlannedRow(cheaper[-1], "a cheaper model, for easy requests only")
+    return PlannedRow(default, "no general model is known to be smaller than the default")
+
+
+def _longest(capable: list[PlannedTarget]) -> PlannedRow:
+    best = max(capable, key=lambda target: target.model.context or 0)
+    if not best.model.context:
+        return PlannedRow(best, "no server reports a context, so the default")
+    return PlannedRow(best, f"the longest context of a capable model ({best.model.context:,})")
+
+
+def _stronger(own: PlannedTarget, usable: list[PlannedTarget]) -> PlannedTarget | None:
+    """The strongest target that is clearly stronger than a row's own. A free one is preferred."""
+
+    def is_stronger(other: PlannedTarget) -> bool:
+        if other.model.is_tiny and not own.model.is_tiny:
+            return False
+        if other.model.tools is False and own.model.tools:
+            return False
+        if own.price and other.price and not (own.model.parameters and other.model.parameters):
+            return other.price >= CLEARLY_DEARER * own.price
+        return 0 < CLEARLY_LARGER * _strength(own) <= _strength(other)
+
+    stronger = filter(is_stronger, usable)
+    return max(stronger, default=None, key=lambda t: (_is_free_and_able(t), _strength(t), t.price))
+
+
+def _is_free_and_able(target: PlannedTarget) -> bool:
+    return not (target.is_paid or target.model.is_tiny)
+
+
+def _strength(target: PlannedTarget) -> float:
+    """In parameters, or 0 if nothing is known."""
+    if target.model.parameters or not target.model.hosted:
+        return target.model.parameters or 0
+    return LIGHT_HOSTED_SIZE if LIGHT.search(target.model.name) else HOSTED_SIZE
+
+
+def policy(ranked: Sequence[PlannedTarget], rows: dict[str, PlannedRow], built_in: Json) -> Json:
+    """The policy file. Its threshold and rules are those of the `built_in` policy."""
+    taken = {"auto", *(target.name for target in ranked)}
     targets = {}
-    for backend in ranked:
-        aliases = [name for name in backend.offer.names if name not in taken and _is_a_name(name)]
+    for target in ranked:
+        aliases = [name for name in target.model.names if name not in taken and _is_a_name(name)]
         taken.update(aliases)
-        targets[backend.name] = _target(backend, aliases)
+        targets[target.name] = _target(target, aliases, rows["short"].target)
     return {
         "version": built_in["version"],
-        "why": "Written by `turnout init` from what the servers offered. Edit it freely.",
+        "why": "Written by `turnout init` from what the servers reported. Edit it freely.",
         "min_confidence": built_in["min_confidence"],
         "long_requests": "read",
         "reads": "latest",
-        "default": choices["prose"].backend.name,
+        "default": rows["prose"].target.name,
         "classes": {
-            label: {"device": backend.name, "why": why} for label, (backend, why) in choices.items()
+            label: _given(device=own.name, escalate_to=stronger and stronger.name, why=why)
+            for label, (own, why, stronger) in rows.items()
         },
         "rules": built_in["rules"],
         "targets": targets,
@@ -139,21 +207,27 @@ def _is_a_name(text: str) -> bool:
     return bool(text) and text.isprintable() and text == text.strip()
 
 
-def _target(backend: Backend, aliases: list[str]) -> Json:
-    offer = backend.offer
-    unfit = not backend.assists and (offer.converses or "ollama" in offer.apis)
-    fields = {
-        "url": backend.urls if backend.urls[1:] else backend.urls[0],
-        "model": offer.model,
-        "aliases": aliases or None,
-        "api_key_env": backend.api_key_env,
-        "apis": offer.apis,
-        "context": offer.context if offer.context and offer.context > 0 else None,
-        "reserves_output": None if offer.reserves_output else False,
-        "tools": offer.tools,
-        "images": offer.images,
-        "price": msgspec.to_builtins(offer.price),
-        "last_resort": False if backend.hosted or unfit else None,
-        "note": offer.note,
-    }
+def _target(target: PlannedTarget, aliases: list[str], smallest_used: PlannedTarget) -> Json:
+    model = target.model
+    unfit = not target.is_assistant and (model.generates_text or "ollama" in model.apis)
+    too_small = target.is_assistant and model.is_tiny and target.size < smallest_used.size
+    return _given(
+        url=target.urls if target.urls[1:] else target.urls[0],
+        model=model.name,
+        aliases=aliases or None,
+        api_key_env=target.api_key_env,
+        hosted=True if model.hosted and not is_hosted(target.urls[0]) else None,
+        apis=model.apis,
+        context=model.context if model.context and model.context > 0 else None,
+        max_output=model.max_output,
+        reserves_output=None if model.reserves_output else False,
+        tools=model.tools,
+        images=model.images,
+        price=model.price and as_json(model.price),
+        last_resort=False if model.hosted or target.is_paid or unfit or too_small else None,
+        note=model.note,
+    )
+
+
+def _given(**fields: object) -> Json:
     return {key: value for key, value in fields.items() if value is not None}

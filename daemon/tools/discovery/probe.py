@@ -1,142 +1,104 @@
-"""Questions to one server. It is reached as `serve` reaches it, and no redirect is followed."""
+"""Asks one server questions, through the HTTP client that `serve` uses."""
 
-import os
 from collections.abc import Iterable
 from typing import Any, NamedTuple, TypeVar
 from urllib.parse import urlencode
 
-import aiohttp
 import msgspec
 
-from ....router.policy.target import Api
+from ....router.apis import APIS, ApiName
 from ....router.wire import Json
 from ...targets.address import Address
+from ...targets.client import Client
+from ...targets.failures import Failure
+from .model import Apis
 
 T = TypeVar("T")
 
-CONNECT_S = 3.0
-ANSWER_S = 10.0
+REPLY_S = 10.0
 TOKEN_S = 60.0
 NO_CHAT = (400, 404, 405, 500, 501)
-LARGEST_ANSWER = 16 << 20
-PATHS: dict[Api, str] = {
-    "chat": "/v1/chat/completions",
-    "completions": "/v1/completions",
-    "responses": "/v1/responses",
-    "messages": "/v1/messages",
-    "embeddings": "/v1/embeddings",
-    "rerank": "/v1/rerank",
-    "infill": "/infill",
-}
 
 
-class Unusable(Exception):
-    """Why nothing can be learnt from a server."""
+class KeyRefused(Failure):
+    """The server wants an API key, or another one."""
 
 
-class Answer(NamedTuple):
+class ProbeReply(NamedTuple):
     path: str
     status: int
     body: bytes
 
     def read(self, shape: type[T]) -> T | None:
-        """None unless it is a success of that shape."""
+        """The body, if the request succeeded and the body has that shape."""
         try:
             return msgspec.json.decode(self.body, type=shape) if self.status == 200 else None
         except (ValueError, RecursionError):
             return None
 
-    def expect(self, shape: type[T]) -> T:
-        if (value := self.read(shape)) is None:
-            raise Unusable(self.complaint())
-        return value
-
     @property
     def error(self) -> str | None:
-        """The server's own words, if it gave any."""
+        """The server's own error message, if it gave one."""
         error: Any = (self._replace(status=200).read(dict[str, Any]) or {}).get("error")
         error = error.get("message") if isinstance(error, dict) else error
         return error[:200] if isinstance(error, str) else None
 
-    def complaint(self) -> str:
+    def failure(self) -> Failure:
+        """Explains a reply that is not the one expected."""
         if self.status in (401, 403):
-            return f"it answered {self.status}: its API key is missing or wrong"
+            return KeyRefused(f"it answered {self.status}: its API key is missing or wrong")
         if 300 <= self.status < 400:
-            return f"{self.path} redirects elsewhere; name the address that it leads to"
+            return Failure(f"{self.path} redirects elsewhere; name the address that it leads to")
         if self.status == 200 and not self.error:
-            return f"{self.path} answered, but not as an LLM server does"
-        return f"{self.path} answered {self.status}" + (f": {self.error}" if self.error else "")
+            return Failure(f"{self.path} answered, but not as an LLM server does")
+        return Failure(f"{self.path} answered {self.status}" + f": {self.error}" * bool(self.error))
 
 
 class Probe:
-    def __init__(self, session: aiohttp.ClientSession, url: str, key: str | None) -> None:
-        self._session, self._address = session, Address(url)
-        self._headers = {"anthropic-version": "2023-06-01"}
-        if self._address.authorization:
-            self._headers["Authorization"] = self._address.authorization
-        if key:
-            self._headers |= {"Authorization": f"Bearer {key}", "x-api-key": key}
+    """Its methods raise Failure when the server gives no HTTP reply."""
+
+    def __init__(self, client: Client, url: str, key: str | None) -> None:
+        self._client, self._address = client, Address(url)
+        # The server's API is not known yet, and the headers for Messages include OpenAI's.
+        self._headers = self._address.credentials("messages", key)
+        self._headers["anthropic-version"] = "2023-06-01"
 
     async def ask(
-        self, path: str, body: Json | None = None, *, within_s: float = ANSWER_S, **query: str
-    ) -> Answer:
-        url = self._address.join(path, urlencode(query))
-        try:
-            async with self._session.request(
-                "GET" if body is None else "POST",
-                url,
-                json=body,
-                headers=self._headers,
-                proxy=self._address.proxy,
-                allow_redirects=False,
-                timeout=aiohttp.ClientTimeout(total=within_s, sock_connect=CONNECT_S),
-            ) as response:
-                data = bytearray()
-                async for chunk in response.content.iter_any():
-                    data += chunk
-                    if len(data) > LARGEST_ANSWER:
-                        raise Unusable(f"{url.path} answered with over {LARGEST_ANSWER >> 20} MiB")
-        except (aiohttp.ClientError, TimeoutError) as error:
-            raise Unusable(_cause(error, url.path, within_s)) from None
-        received = bytes(data) if response.ok else self._address.redact(bytes(data))
-        return Answer(url.path, response.status, received)
+        self, path: str, body: Json | None = None, *, within_s: float = REPLY_S, **query: str
+    ) -> ProbeReply:
+        address, headers = self._address, self._headers
+        response = await self._client.fetch(
+            address, path, body, headers=headers, query=urlencode(query), within_s=within_s
+        )
+        return ProbeReply(address.join(path).path, response.status, response.body)
 
-    async def spoken(self, apis: Iterable[Api]) -> tuple[Api, ...]:
-        """Those with a route. It refuses an empty request, so nothing is generated or billed."""
-        return tuple([api for api in apis if await self._has_route(PATHS[api])])
+    async def apis_among(self, apis: Iterable[ApiName], prefix: str = "") -> Apis:
+        """The APIs that have a route. A route refuses an empty request, so nothing is billed."""
+        return tuple([api for api in apis if await self._has_route(prefix + _path(api))])
+
+    async def text_apis(self, prefix: str = "") -> Apis:
+        """For a server that is known to have chat and completions."""
+        return "chat", "completions", *await self.apis_among(("responses", "messages"), prefix)
 
     async def chat(self, model: str, content: str | list[Json] = "Hi", **fields: object) -> int:
-        """The status of a request for one token."""
+        """Asks for one token, and returns the status."""
         messages = [{"role": "user", "content": content}]
         body = {"model": model, "messages": messages, "max_tokens": 1} | fields
-        return (await self.ask(PATHS["chat"], body, within_s=TOKEN_S)).status
+        return (await self.ask(_path("chat"), body, within_s=TOKEN_S)).status
 
     async def chats(self, model: str) -> bool:
-        """One that is only busy is taken to."""
+        """Whether the model chats. A server that is only busy counts as chatting."""
         return await self.chat(model) not in NO_CHAT
 
     async def _has_route(self, path: str) -> bool:
         try:
-            answer = await self.ask(path, {})
-        except Unusable:
+            reply = await self.ask(path, {})
+        except Failure:
             return False
-        if answer.status == 200:
-            return not answer.error  # LM Studio's answer to a path that it lacks
-        return answer.status in (400, 422, 429, 500)
+        if reply.status == 200:
+            return not reply.error  # LM Studio answers 200, with an error, on a path that it lacks
+        return reply.status in (400, 422, 429, 500)
 
 
-def _cause(error: Exception, path: str, within_s: float) -> str:
-    """In words of our own: aiohttp's quote the address, which may hold a secret."""
-    if isinstance(error, aiohttp.ClientConnectorCertificateError):
-        return "its TLS certificate is not trusted"
-    if isinstance(error, aiohttp.ClientSSLError):
-        return "it does not speak TLS; try http://"
-    if isinstance(error, aiohttp.ClientConnectorError):
-        number = error.errno or 0
-        reason = os.strerror(number) if number > 0 else error.strerror
-        return f"cannot connect ({reason}). Is it running?"
-    if isinstance(error, aiohttp.ConnectionTimeoutError):
-        return f"cannot connect within {CONNECT_S:g} s. Is it running?"
-    if isinstance(error, TimeoutError):
-        return f"{path} gave no answer within {within_s:g} s"
-    return f"{path} gave no HTTP answer ({type(error).__name__})"
+def _path(api: ApiName) -> str:
+    return APIS[api].endpoints[0].path

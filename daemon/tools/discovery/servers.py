@@ -1,21 +1,25 @@
-"""Asks servers, all at once, which program each is and what it offers."""
+"""Asks several servers at once which program each is, and which models it serves."""
 
 import asyncio
 import os
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import NamedTuple
 
-import aiohttp
+from msgspec.structs import replace
 
-from ....router.policy.target import without_secrets
-from . import listing, llama_server, lm_studio, ollama, vllm
-from .offer import Offer
-from .probe import Probe, Unusable
+from ....router.policy.target import is_hosted, without_secrets
+from ...targets.client import Client
+from ...targets.failures import Failure
+from . import azure, listing, llama_server, llama_swap, lm_studio, ollama, vllm
+from .model import ServedModel
+from .prices import with_bundled_price
+from .probe import KeyRefused, Probe
 
 NAMES_SHOWN = 8
 
 
-class Site(NamedTuple):
+class Location(NamedTuple):
     url: str
     api_key_env: str | None = None
 
@@ -23,62 +27,73 @@ class Site(NamedTuple):
         return without_secrets(self.url)
 
 
-class Server(NamedTuple):
-    site: Site
+class FoundServer(NamedTuple):
+    location: Location
     program: str = ""
-    offers: tuple[Offer, ...] = ()
+    models: tuple[ServedModel, ...] = ()
     problem: str | None = None
-    """Why nothing was learnt."""
+    """Why the server could not be read."""
+    needs_key: bool = False
 
-    def what_it_has(self) -> str:
-        names = [offer.model for offer in self.offers]
+    def list_models(self) -> str:
+        names = [model.name for model in self.models]
         more = f" and {len(names) - NAMES_SHOWN} more" if names[NAMES_SHOWN:] else ""
         return f"it has {', '.join(names[:NAMES_SHOWN]) or 'no models'}{more}"
 
 
-Wanted = Callable[[Site, Offer], bool]
-"""It goes by an offer's names. A model that is not wanted is listed, but never loaded or tried."""
+Wanted = Callable[[Location, ServedModel], bool]
+"""Selects models by their names. One that is not wanted is listed, but never loaded or tried."""
 
 
-async def survey(sites: Iterable[Site], wanted: Wanted) -> list[Server]:
-    async with aiohttp.ClientSession(cookie_jar=aiohttp.DummyCookieJar()) as session:
-        return await asyncio.gather(*(_server(session, each, wanted) for each in sites))
-
-
-async def _server(session: aiohttp.ClientSession, site: Site, wanted: Wanted) -> Server:
+async def discover(locations: Iterable[Location], wanted: Wanted) -> list[FoundServer]:
+    client = Client()
     try:
-        probe = Probe(session, site.url, _key(site.api_key_env))
-        program, offers = await _offers(probe, lambda offer: wanted(site, offer))
-    except Unusable as error:
-        return Server(site, problem=str(error))
-    return Server(site, program, tuple(offers))
+        return await asyncio.gather(*(_server(client, each, wanted) for each in locations))
+    finally:
+        await client.close()
 
 
-def _key(variable: str | None) -> str | None:
-    if variable is None:
-        return None
-    key = os.environ.get(variable, "").strip()
-    if not key or not key.isprintable():
-        raise Unusable(f"the variable {variable} holds no key")
-    return key
+async def _server(client: Client, location: Location, wanted: Wanted) -> FoundServer:
+    url, variable = location
+    key = os.environ.get(variable, "").strip() if variable else None
+    if variable and not (key and key.isprintable()):
+        return FoundServer(location, problem=f"the variable {variable} holds no key")
+    try:
+        program, models = await _identify(Probe(client, url, key), url, partial(wanted, location))
+    except Failure as failure:
+        return FoundServer(location, problem=str(failure), needs_key=type(failure) is KeyRefused)
+    if is_hosted(url) or azure.deployment_in(url):
+        models = [
+            with_bundled_price(model, url) if wanted(location, model) and not model.price else model
+            for model in (replace(model, hosted=True) for model in models)
+        ]
+    return FoundServer(location, program, tuple(models))
 
 
-async def _offers(probe: Probe, wanted: Callable[[Offer], bool]) -> tuple[str, list[Offer]]:
-    answer = await probe.ask("/v1/models")
-    if answer.status in (401, 503):
-        raise Unusable(answer.complaint())
-    page = listing.read_listing(answer)
-    listed = page or []
-    if any(entry.owned_by == "turnout" for entry in listed):
-        raise Unusable("that is Turnout itself; name the LLM servers behind it")
-    if vllm.recognise(listed):
-        return "vLLM", await vllm.offers(probe, listed, wanted)
-    if await ollama.recognise(probe):
-        return "Ollama", await ollama.offers(probe, wanted)
-    if await llama_server.recognise(probe, listed):
-        return "llama-server", await llama_server.offers(probe, listed)
+async def _identify(
+    probe: Probe, url: str, wanted: Callable[[ServedModel], bool]
+) -> tuple[str, list[ServedModel]]:
+    """Many servers copy another's routes, so the owner in a server's own list is believed first."""
+    if deployment := azure.deployment_in(url):
+        return "an Azure deployment", await azure.models(probe, url, deployment)
+    reply = await probe.ask(listing.PATH)
+    if reply.status in (401, 503):
+        raise reply.failure()
+    listed = await listing.read_list(probe, reply)
+    entries = listed or []
+    owners = {entry.owned_by for entry in entries}
+    if "turnout" in owners:
+        raise Failure("that is Turnout itself; name the LLM servers behind it")
+    if "llama-swap" in owners:
+        return "llama-swap", await llama_swap.models(probe, entries)
+    if "vllm" in owners:
+        return "vLLM", await vllm.models(probe, entries, wanted)
+    if "llamacpp" in owners or await llama_server.has_props(probe):
+        return "llama-server", await llama_server.models(probe, entries)
+    if (models := await ollama.models(probe, wanted)) is not None:
+        return "Ollama", models
     if (models := await lm_studio.models(probe)) is not None:
-        return "LM Studio", await lm_studio.offers(probe, models)
-    if page is None:
-        raise Unusable(answer.complaint())
-    return "an OpenAI-style server", await listing.offers(probe, listed)
+        return "LM Studio", models
+    if listed is None:
+        raise reply.failure()
+    return "an OpenAI-style server", await listing.models(probe, entries)

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from ....router.wire import Json
-from .listing import Listed, apis_by_name
-from .offer import Offer
+from .listing import ListEntry
+from .model import ServedModel
 from .probe import Probe
 
 TOOL = {"type": "function", "function": {"name": "now", "parameters": {"type": "object"}}}
@@ -16,32 +16,28 @@ BLACK_SQUARE = (
 )
 
 
-def recognise(listing: list[Listed]) -> bool:
-    return any(listed.owned_by == "vllm" for listed in listing)
-
-
-async def offers(
-    probe: Probe, listing: list[Listed], wanted: Callable[[Offer], bool]
-) -> list[Offer]:
+async def models(
+    probe: Probe, entries: list[ListEntry], wanted: Callable[[ServedModel], bool]
+) -> list[ServedModel]:
     return [
-        await _offer(probe, listed) if wanted(untried := listed.offer(())) else untried
-        for listed in listing
+        await _model(probe, entry) if wanted(untried := entry.model(())) else untried
+        for entry in entries
     ]
 
 
-async def _offer(probe: Probe, listed: Listed) -> Offer:
-    async def takes(content: str | list[Json], **fields: object) -> bool | None:
-        return {200: True, 400: False}.get(await probe.chat(listed.id, content, **fields))
+async def _model(probe: Probe, entry: ListEntry) -> ServedModel:
+    async def accepts(content: str | list[Json], **fields: object) -> bool | None:
+        return {200: True, 400: False}.get(await probe.chat(entry.id, content, **fields))
 
-    if not await probe.chats(listed.id):
-        pooling = await probe.spoken(("embeddings", "rerank"))
-        return listed.offer(pooling or apis_by_name(listed.id, ("chat", "completions")))
-    offer = listed.offer(("chat", "completions", *await probe.spoken(("responses", "messages"))))
-    tools = await takes("Hi", tools=[TOOL], tool_choice="auto")
+    if not await probe.chats(entry.id):
+        pooling = await probe.apis_among(("embeddings", "rerank"))
+        return entry.model(pooling or entry.apis(("chat", "completions")))
+    model = entry.model(await probe.text_apis())
+    tools = await accepts("Hi", tools=[TOOL], tool_choice="auto")
     note = "vLLM takes tools only with --enable-auto-tool-choice and --tool-call-parser"
     return replace(
-        offer,
+        model,
         tools=tools,
-        images=await takes([{"type": "image_url", "image_url": {"url": BLACK_SQUARE}}]),
+        images=await accepts([{"type": "image_url", "image_url": {"url": BLACK_SQUARE}}]),
         note=note if tools is False else None,
     )
