@@ -31,6 +31,23 @@ def responses_reply(text: str, tokens: int) -> tuple[Json, list[Json]]:
     ]
 
 
+def messages_reply(text: str, tokens: int) -> tuple[Json, list[Json]]:
+    usage = {"input_tokens": tokens, "output_tokens": 1}
+    start = {"id": "msg_1", "type": "message", "role": "assistant", "model": "m", "usage": usage}
+    end = {"stop_reason": "end_turn"}
+    return start | end | {"content": [{"type": "text", "text": text}]}, [
+        {"type": "message_start", "message": start | {"content": []}},
+        {"type": "content_block_start", "index": 0, "content_block": {"type": "text", "text": ""}},
+        {"type": "content_block_delta", "index": 0, "delta": {"type": "text_delta", "text": text}},
+        {"type": "content_block_stop", "index": 0},
+        {"type": "message_delta", "delta": end, "usage": usage},
+        {"type": "message_stop"},
+    ]
+
+
+REPLIES = {"responses": responses_reply, "messages": messages_reply}
+
+
 class Target(ThreadingHTTPServer):
     def __init__(self) -> None:
         super().__init__(("127.0.0.1", 0), Handler)
@@ -54,12 +71,15 @@ class Handler(BaseHTTPRequestHandler):
     def do_POST(self) -> None:
         body = self.rfile.read(int(self.headers["Content-Length"]))
         self.server.bodies.append(body)
-        reply = responses_reply if self.path.endswith("/responses") else chat_reply
+        reply = REPLIES.get(self.path.partition("?")[0].rpartition("/")[2], chat_reply)
         whole, events = reply(self.server.answer, self.server.next_prompt_tokens)
         self.server.next_prompt_tokens = 1
         if json.loads(body).get("stream"):
-            lines = [*map(json.dumps, events), "[DONE]"]
-            self.send("text/event-stream", "".join(f"data: {line}\n\n" for line in lines))
+            stream = "".join(
+                f"event: {event.get('type', 'message')}\ndata: {json.dumps(event)}\n\n"
+                for event in events
+            )
+            self.send("text/event-stream", stream + "data: [DONE]\n\n" * (reply is chat_reply))
         else:
             self.send("application/json", json.dumps(whole))
 
