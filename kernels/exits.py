@@ -30,7 +30,7 @@ def compile_with_exits(backend: Backend, graph: Graph) -> Program:
         for name, classes, margin in reversed(rules):
             second, best = np.sort(outputs[name][:, :classes])[:, -2:].T
             sure = hasty & (best - second >= np.float32(margin))
-            logits[sure] = outputs[name][sure]
+            logits[sure, : outputs[name].shape[1]] = outputs[name][sure]
         return {name: outputs[name] for name in names} | {"logits": logits}
 
     return program

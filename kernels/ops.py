@@ -173,6 +173,7 @@ class Exit(NamedTuple):
     """
 
     logits: Tensor
+    """If it is narrower than the output, the rest of the output's row means nothing."""
     classes: int
     margin: float
     state: Tensor

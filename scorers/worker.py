@@ -30,9 +30,6 @@ def load(assignment: Assignment) -> tuple[Answerer, Graph]:
     return loader(assignment)
 
 
-FAMILIES: dict[str, Loader] = dict.fromkeys(families.FAMILIES, load)  # as 0.1 spelt `load`
-
-
 class Runner:
     """A compiled graph."""
 

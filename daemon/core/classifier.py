@@ -4,7 +4,7 @@ import msgspec
 
 from ...router.cache import digest
 from ...router.policy.compiled import Policy
-from ...router.policy.gate import Decision, classify_job
+from ...router.policy.gate import Decision, classify_job, settle
 from ...router.reading import Reading
 from ...router.wire import Job, RequestError, encode
 from ..scoring.jobs import PendingJob, ScorerAnswer
@@ -22,7 +22,7 @@ class Classifier:
         if reading.decision:
             return reading.decision
         answer = self.cache.get(_cache_key(classify_job(policy, reading.opening)))
-        return _cached_decision(answer) if answer else None
+        return settle(policy, reading.opening, _cached_decision(answer)) if answer else None
 
     async def classify(
         self, policy: Policy, reading: Reading, permit: Permit, deadline_ms: float | None = None
@@ -32,7 +32,7 @@ class Classifier:
             return reading.decision
         job = classify_job(policy, reading.opening)
         if answer := self.cache.get(key := _cache_key(job)):
-            return _cached_decision(answer)
+            return settle(policy, reading.opening, _cached_decision(answer))
         targets = policy.cost_model.prices if policy.cost_model else ()
         try:
             pending = PendingJob(job, key, policy.classes, targets)
@@ -42,7 +42,8 @@ class Classifier:
                 raise
             return Decision.fallback(str(error))
         # When several requests waited for one job, only the first reports it as the model's.
-        return answer.decision or msgspec.structs.replace(_cached_decision(answer), source="model")
+        found = answer.decision or msgspec.structs.replace(_cached_decision(answer), source="model")
+        return settle(policy, reading.opening, found)
 
 
 def _cache_key(job: Job) -> bytes:
@@ -56,6 +57,8 @@ def _cached_decision(answer: ScorerAnswer) -> Decision:
         if report.scores:
             decision = Decision.predicted(report.scores, device)
         else:
-            decision = Decision.scored(report.probabilities or {}, device, report.likeness)
+            decision = Decision.scored(
+                report.probabilities or {}, device, report.likeness, report.difficulty
+            )
         answer.decision = msgspec.structs.replace(decision, source="cache")
     return answer.decision

@@ -50,7 +50,8 @@ class PendingJob:
     def tokens(self) -> int:
         """A rough count, for sizing batches."""
         questions = len(self.job.questions)
-        return (len(self.job.text) // 4 + 4 + 64 * bool(questions)) * max(1, questions)
+        chars = len(self.job.text) + sum(map(len, self.job.turns))
+        return (chars // 4 + 4 + 64 * bool(questions)) * max(1, questions)
 
     def problem_with(self, report: Report) -> str | None:
         """What is wrong with an answer, if anything."""
@@ -72,4 +73,6 @@ class PendingJob:
             return "its probabilities do not sum to 1"
         if not 0 <= (report.likeness or 0) <= 1:
             return "its likeness is not from 0 to 1"
+        if not 0 <= (report.difficulty or 0) <= 1:
+            return "its difficulty is not from 0 to 1"
         return None

@@ -9,10 +9,10 @@ import msgspec
 from .bodies import DOCUMENTS, document_text, kind_of, text_of
 from .clients import CLIENTS, known
 from .summaries import is_summary
-from .talk import is_follow_up
+from .talk import says_little
 from .wrappers import Wrappers
 
-CANNED = known("parts")
+CANNED = known("parts") + known("compactions")
 OPENERS = (*CANNED, "[")
 HEADERS = known("headers")
 REQUEST_TAGS = known("requests")
@@ -28,6 +28,7 @@ TRAILER = re.compile(
     r" file|block must)))"
 )
 TOOL_RESULT = re.compile(r"\[[a-z_]+(?: [^\n]{0,400})?\] Result:")
+RETRIEVED = re.compile(r"<context>\s{0,40}(?=<source\b)")
 TO_DO_ADVICE = re.compile(r"to-?do|task.progress|checklist", re.IGNORECASE)
 
 BLOCK_START = re.compile(r"\s*<([A-Za-z]+(?:[_-][A-Za-z]+){0,4})(?: [^<>]{0,200})?>")
@@ -108,6 +109,10 @@ class Cleaner:
         if not all(map(self.afford, texts)):
             return Typed(trim("\n".join(texts)), documents)
 
+        if texts and (retrieval := _retrieval(texts[0])):
+            passages, request = retrieval
+            documents.append(passages)
+            texts[0] = self._cut(texts[0], request)
         text = trim(texts[0]) if len(texts) == 1 and _is_plain(texts[0]) else self._in_parts(texts)
         self._steps -= min(len(text), READ_CLOSELY) + text.count("\n", 0, EDGE_CHARS)
         if "\n" in text:
@@ -149,7 +154,7 @@ class Cleaner:
                 if request and request in text:  # otherwise it lay in a block that was dropped
                     return self._cut(text, request)
         rest = without_harness_blocks(text)
-        if not rest or (rest != text and is_summary(text) and is_follow_up(rest)):
+        if not rest or (rest != text and is_summary(text) and says_little(rest)):
             return text
         return self._cut(text, rest)
 
@@ -159,6 +164,7 @@ class Cleaner:
         for header in HEADERS:
             if (start := text.rfind(f"\n{header}", -EDGE_CHARS)) >= 0:
                 text = text[start + len(header) + 1 :]
+            text = text.removeprefix(header)
         if trailer := TRAILER.search(text, max(0, len(text) - EDGE_CHARS)):
             text = text[: trailer.start()]
         return trim(_without_echo(text, self._system_tail))
@@ -172,6 +178,15 @@ class Cleaner:
 def _is_plain(text: str) -> bool:
     """The common case: it closes no tag, and starts as no client's own part does."""
     return not ("<" in text and "</" in text) and not text[:400].lstrip().startswith(OPENERS)
+
+
+def _retrieval(text: str) -> tuple[str, str] | None:
+    """The passages and the request, if a chat UI has put both in its retrieval template."""
+    if "</context>" not in text or not (start := RETRIEVED.search(text, 0, EDGE_CHARS)):
+        return None
+    passages, _, below = text[start.end() :].rpartition("</context>")
+    request = _tagged(below, ("user_query",)) or below
+    return (passages.strip(), request) if passages and trim(request) else None
 
 
 def trim(text: str) -> str:

@@ -31,17 +31,18 @@ def rendered_turns(text: str) -> list[tuple[str, list[Any]]]:
     """The turns, if the text begins or ends as a template does. One that mentions it has none."""
     ending = text[-64:].rstrip()
     if MARKER.match(text[:64].lstrip()) or ending.endswith(PROMPTING):
-        turns = _split(text, MARKER)
+        turns = split_turns(text, MARKER)
     elif ending.endswith(PROMPTING_LABELS):
-        turns = _split(f"\n{text}", LABEL)
+        turns = split_turns(f"\n{text}", LABEL)
     elif ending.endswith(" ASSISTANT:"):
-        turns = _split(text, INLINE_LABEL)
+        turns = split_turns(text, INLINE_LABEL)
     else:
         return []
     return turns if any(role == "user" for role, _ in turns) else []
 
 
-def _split(text: str, pattern: re.Pattern[str]) -> list[tuple[str, list[Any]]]:
+def split_turns(text: str, pattern: re.Pattern[str]) -> list[tuple[str, list[Any]]]:
+    """`pattern` matches a template's marker, or a label whose last group is the role."""
     candidates = sum(text.count(sign, 0, SEARCHED_CHARS) for sign in "<[")
     reach = SEARCHED_CHARS if candidates <= MOST_MARKERS else MOST_MARKERS
     markers = list(islice(pattern.finditer(text, 0, reach), MOST_MARKERS))
@@ -51,6 +52,7 @@ def _split(text: str, pattern: re.Pattern[str]) -> list[tuple[str, list[Any]]]:
     for marker, following in pairwise([*markers, None]):
         assert marker
         if content := text[marker.end() : following and following.start()].strip():
-            role = ROLES.get(marker[0]) or LABEL_ROLES.get(marker[1].lower(), "assistant")
+            label = marker[marker.lastindex or 0].lower()
+            role = ROLES.get(marker[0]) or LABEL_ROLES.get(label, "assistant")
             turns.append((role, [content]))
     return turns

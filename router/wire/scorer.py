@@ -13,6 +13,9 @@ MIN_LIKENESS = 0.1
 """Below this a request is like no class, unless a policy says otherwise."""
 LONG_DOC = "long_doc"
 
+Client = Literal["chat", "agent", "tools"]
+"""What sent a request: a coding agent, an assistant with other tools, or a chat with none."""
+
 
 def confidence(probabilities: Collection[float]) -> float:
     """1 - H(p) / ln n: 0 when all are equal, 1 when one is certain."""
@@ -48,6 +51,9 @@ class Job(msgspec.Struct, omit_defaults=True):
     """The state was a list, such as a conversation, so truncation keeps its end."""
     past_gate: bool = False
     """The text to classify is long, so the answer may also give `long_doc` a probability."""
+    client: Client = "chat"
+    turns: list[str] = []
+    """The user's turns that the class depends on, oldest first, if there is more than `text`."""
 
 
 class Report(msgspec.Struct, omit_defaults=True):
@@ -70,6 +76,8 @@ class Report(msgspec.Struct, omit_defaults=True):
     """From a model trained on outcomes, in place of probabilities: each target's, from 0 to 1."""
     likeness: float | None = None
     """Beside `probabilities`: from 0 to 1, how like its class the request is. See MIN_LIKENESS."""
+    difficulty: float | None = None
+    """Beside `probabilities`: the chance that a model of 1 to 4B parameters would answer badly."""
 
 
 class Assignment(msgspec.Struct, frozen=True):

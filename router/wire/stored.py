@@ -31,6 +31,10 @@ class Manifest(msgspec.Struct, frozen=True, omit_defaults=True):
     """Whether int8 stayed within half a point of FP32 on held-out examples."""
     documents: bool = False
     """After the classes' logits come the log odds that it is a job over a supplied document."""
+    context: bool = False
+    """The head also rates difficulty, and reads a turn in its conversation. See context.py."""
+    route_tokens: Annotated[int, msgspec.Meta(ge=4)] | None = None
+    """How many tokens are read of a request under the gate, if fewer than `max_tokens`."""
     exits: list[tuple[int, float]] = []
     """Heads after fewer layers, each with the lead in logits from which its answer stands."""
     terms: Terms | None = None

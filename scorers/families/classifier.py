@@ -29,6 +29,7 @@ from ...router.wire import (
 from ..checkpoint import Checkpoint, CheckpointError, read_json
 from ..encoders.modernbert import Config, ModernBert
 from .anchors import Anchors
+from .context import follow, head_width
 from .contract import Outputs, Prelude, Verdict, Work, answer, softmax, usage
 from .described import ENCODER, Choice, Described
 from .features import Reader, features
@@ -40,28 +41,29 @@ DESCRIBED_NOTE = "answered by comparing the state with each option; instructions
 class Classifier:
     def __init__(
         self,
-        classes: Sequence[str],
+        manifest: Manifest,
         read: Reader,
         anchors: Anchors | None = None,
         described: Described | None = None,
     ) -> None:
         """With no `anchors`, the head is linear and part of the graph."""
-        self._classes = classes
-        self._places = {name.lower(): place for place, name in enumerate(classes)}
+        self._manifest, self._classes = manifest, manifest.classes
+        self._places = {name.lower(): place for place, name in enumerate(manifest.classes)}
         self._read, self._anchors, self._described = read, anchors, described
 
     def express(self, logits_of: Callable[[list[int]], list[float]], job: Job) -> Report | None:
         """The usual route, as `prepare` would answer it."""
         if job.op != "classify" or job.questions or job.past_gate or self._anchors:
             return None
-        p = softmax(logits_of(self._read(job.text))[: len(self._classes)])
-        return Report(job.id, dict(zip(self._classes, p, strict=True)))
+        if self._is_in_context(job):
+            return None
+        return self._route(job, [logits_of(self._read(job.text, self._manifest.route_tokens))])
 
     def prepare(self, job: Job) -> Work | Prelude:
         others = [q for q in job.questions if not self._is_own(job, q)]
         for question in others:
             self._check(question)
-        sequences = [Tokens(self._read(job.text), thorough=job.past_gate)]
+        sequences = [Tokens(self._read(job.text))] if others else self._sequences(job)
         if job.op == "tokens":
             return Work([], lambda _: Report(job.id, result={"ids": [sequences[0].ids]}))
         if not (others and self._described):
@@ -83,17 +85,42 @@ class Classifier:
         def describe(own: Sequence[Outputs]) -> Work | Prelude:
             return described.with_choices(others, partial(by_description, own))
 
-        return describe([]) if others == job.questions else Prelude(sequences, describe)
+        return describe([]) if others == job.questions else Prelude(self._sequences(job), describe)
+
+    def _is_in_context(self, job: Job) -> bool:
+        return self._manifest.context and (job.client != "chat" or bool(job.turns))
+
+    def _sequences(self, job: Job) -> list[Tokens]:
+        """The turns in order, after the long text if there is one. Exits know no context."""
+        limit, in_context = self._manifest.route_tokens, self._is_in_context(job)
+        turns = [Tokens(self._read(t, limit), thorough=True) for t in job.turns if in_context]
+        if job.past_gate:
+            return [Tokens(self._read(job.text), thorough=True), *turns]
+        return turns or [Tokens(self._read(job.text, limit), thorough=in_context)]
 
     def _finish(self, job: Job, sequences: list[Tokens], outputs: Sequence[Outputs]) -> Report:
         if job.op != "classify":
             return _decided(job, self._own_verdicts(job, outputs[0]), sequences, NOTE)
-        verdict = self._judge(outputs[0])
-        if not job.past_gate or self._anchors or outputs[0]["logits"].size == len(self._classes):
-            return _routed(job, self._classes, verdict)
-        other, document = softmax([0, outputs[0]["logits"].item(-1)])
-        shares = zip(self._classes, softmax(verdict.logits), strict=True)
-        return Report(job.id, {name: p * other for name, p in shares} | {LONG_DOC: document})
+        if self._anchors:
+            return _routed(job, self._classes, self._judge(outputs[0]))
+        return self._route(job, [own["logits"].tolist()[0] for own in outputs])
+
+    def _route(self, job: Job, logits: list[list[float]]) -> Report:
+        """From a linear head's logits for each of the job's sequences."""
+        if self._manifest.context:
+            turns = logits[-len(job.turns) :] if job.turns else logits
+            p, difficulty = follow(turns, job.client, len(self._classes))
+        else:
+            p, difficulty = softmax(logits[0][: len(self._classes)]), None
+        shares = dict(zip(self._classes, p, strict=True))
+        if job.past_gate and self._manifest.documents:
+            # What is pasted into a coding agent for its work is no document.
+            work = {"code"} if self._manifest.context and job.client == "agent" else set()
+            kept, document = softmax([0, logits[0][-1]])
+            moved = sum(share for name, share in shares.items() if name not in work) * document
+            shares = {name: p if name in work else p * kept for name, p in shares.items()}
+            shares[LONG_DOC] = min(moved, 1.0)
+        return Report(job.id, shares, difficulty=difficulty)
 
     def _judge(self, outputs: Outputs) -> Verdict:
         if self._anchors:
@@ -183,6 +210,8 @@ def load(assignment: Assignment) -> tuple[Classifier, Graph]:
 
     def head(name: str, state: Tensor) -> Tensor:
         pooled, logits = features(state), classes + manifest.documents
+        if manifest.context:  # an exit has only the first row, which is for a chat's first turn
+            logits = head_width(classes) + manifest.documents if name == "head." else classes + 1
         return ops.linear(pooled, trained.matrix(name, logits, pooled.width, exact=True))
 
     if "anchors.points" in trained:
@@ -201,4 +230,4 @@ def load(assignment: Assignment) -> tuple[Classifier, Graph]:
 
     read = Reader(encoder, config, manifest.max_tokens)
     described = Described(read, last_state) if manifest.encoder == ENCODER else None
-    return Classifier(manifest.classes, read, anchors, described), Graph(outputs, states, exits)
+    return Classifier(manifest, read, anchors, described), Graph(outputs, states, exits)

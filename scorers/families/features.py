@@ -1,6 +1,7 @@
 """What a trained classifier sees of a text, whether it is being trained or served."""
 
 from pathlib import Path
+from unicodedata import normalize
 
 from ...kernels import ops
 from ...kernels.ops import Tensor
@@ -21,14 +22,14 @@ class Reader:
         if config.cls_token_id is None or config.sep_token_id is None:
             raise CheckpointError(f"{encoder}/config.json: cls_token_id or sep_token_id is missing")
         self._first, self._last = config.cls_token_id, config.sep_token_id
-        self._half = (max_tokens - 2) // 2
+        self._max_tokens = max_tokens
 
-    def __call__(self, text: str) -> list[int]:
-        half = self._half
+    def __call__(self, text: str, max_tokens: int | None = None) -> list[int]:
+        half = ((max_tokens or self._max_tokens) - 2) // 2
         reach = half * CHARS_PER_TOKEN_AT_MOST
         if len(text) > 2 * reach:
             text = f"{text[:reach]}\n{text[-reach:]}"
-        ids = self._encode(text)
+        ids = self._encode(normalize("NFC", text))
         if len(ids) > 2 * half:
             del ids[half:-half]
         return [self._first, *ids, self._last]

@@ -12,17 +12,17 @@ from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
+from heads import Head, Targets
 from rows import Row, roughen
 from safetensors import safe_open
 
 from turnout.scorers.encoders.modernbert import LOCAL, Config
 from turnout.scorers.families.features import NORM_EPS, Reader
 
+ROUTE_TOKENS = 64
 ROW_TOKENS = 128
 ROWS_PER_BATCH = 6
 DROPOUT = 0.1
-SMOOTHING = 0.02
-DOCUMENT_WEIGHT = 0.5
 EXIT_WEIGHT = 0.25
 EXIT_PULL = 0.4
 """The share of an early head's gradient that reaches the layers. More costs accuracy."""
@@ -55,12 +55,11 @@ class Adapted(torch.nn.Module):
 
 
 class Classifier(torch.nn.Module):
-    """A head after each of `depths` layers.
+    """A head after each of `depths` layers."""
 
-    A head's logits are the classes', then the log odds of a job over a document.
-    """
-
-    def __init__(self, folder: Path, depths: Sequence[int], rank: int, classes: int) -> None:
+    def __init__(
+        self, folder: Path, depths: Sequence[int], rank: int, classes: int, conditions: int
+    ) -> None:
         super().__init__()
         config = self.config = Config.read(folder / "config.json")
         with safe_open(folder / "model.safetensors", "pt") as file:
@@ -72,19 +71,17 @@ class Classifier(torch.nn.Module):
             for layer in range(depths[-1])
         )
         self.heads = torch.nn.ModuleDict(
-            {str(depth): torch.nn.Linear(2 * config.hidden_size, classes + 1) for depth in depths}
+            {str(depth): Head(2 * config.hidden_size, classes, conditions) for depth in depths}
         )
-        for head in self.heads.values():
-            torch.nn.init.zeros_(head.weight)
 
     def forward(self, batch: Batch) -> Any:
-        """Logits, by sequence and head."""
+        """What each head reads, by sequence and head."""
         c, owners = self.config, batch.owners.view(-1, ROW_TOKENS)
         places = torch.arange(ROW_TOKENS)
         together = (owners[:, :, None] == owners[:, None, :])[:, None]
         near = together & ((places[:, None] - places).abs() <= c.local_attention // 2)
         owns = (batch.owners == torch.arange(len(batch.members))[:, None]).float()
-        means, logits = owns / owns.sum(1, keepdim=True), []
+        means, features = owns / owns.sum(1, keepdim=True), []
 
         x = self.frozen["embeddings.tok_embeddings.weight"][batch.ids].float()
         x = F.dropout(self._norm(x, "embeddings.norm"), DROPOUT, self.training)
@@ -94,12 +91,12 @@ class Classifier(torch.nn.Module):
             x = x + out(self._attend(mixed, near if kind == LOCAL else together, kind))
             value, gate = wide(self._norm(x, f"{at}.mlp_norm")).chunk(2, -1)
             x = x + narrow(getattr(F, c.hidden_activation)(value) * gate)
-            if (depth := str(layer + 1)) in self.heads:
+            if str(layer + 1) in self.heads:
                 pull = 1 if layer + 1 == len(self.layers) else EXIT_PULL
                 normal = F.layer_norm(x.detach().lerp(x, pull), [c.hidden_size], eps=NORM_EPS)
                 pooled = torch.cat([means @ normal, normal[batch.starts]], 1)
-                logits.append(self.heads[depth](F.dropout(pooled, DROPOUT, self.training)))
-        return torch.stack(logits, 1)
+                features.append(F.dropout(pooled, DROPOUT, self.training))
+        return torch.stack(features, 1)
 
     def adapter(self) -> dict[str, torch.Tensor]:
         return {
@@ -152,43 +149,45 @@ def batches(sequences: Sequence[list[int]], rng: random.Random) -> Iterator[Batc
         yield Batch(members, torch.tensor(ids), torch.tensor(owners), starts)
 
 
+def tokens_of(read: Reader, row: Row, text: str) -> list[int]:
+    """As it is served: only a long request is read to the reader's own limit."""
+    return read(text, None if row.is_long else ROUTE_TOKENS)
+
+
 @torch.no_grad()
-def logits_of(model: Classifier, read: Reader, rows: Sequence[Row]) -> torch.Tensor:
+def features_of(model: Classifier, read: Reader, rows: Sequence[Row]) -> torch.Tensor:
     model.eval()
-    logits: dict[int, torch.Tensor] = {}
-    for batch in batches([read(row.text) for row in rows], random.Random(0)):
-        logits.update(zip(batch.members, model(batch), strict=True))
-    return torch.stack([logits[i] for i in range(len(rows))])
-
-
-def losses(logits: torch.Tensor, rows: Sequence[Row]) -> torch.Tensor:
-    shares = torch.tensor([row.shares for row in rows])
-    loss = F.cross_entropy(logits[:, :-1], shares, reduction="none", label_smoothing=SMOOTHING)
-    known = torch.tensor([row.document is not None for row in rows])
-    documents = torch.tensor([float(bool(row.document)) for row in rows])
-    document_loss = F.binary_cross_entropy_with_logits(logits[:, -1], documents, reduction="none")
-    return loss + DOCUMENT_WEIGHT * known * document_loss
+    features: dict[int, torch.Tensor] = {}
+    for batch in batches([tokens_of(read, row, row.text) for row in rows], random.Random(0)):
+        features.update(zip(batch.members, model(batch), strict=True))
+    return torch.stack([features[i] for i in range(len(rows))])
 
 
 def fit(model: Classifier, read: Reader, rows: Sequence[Row], epochs: int, rate: float) -> None:
     rng = random.Random(0)
     optimiser = torch.optim.AdamW(model.parameters(), weight_decay=0.05, fused=True)
+    *exits, head = model.heads.values()
     seen = 0
     for epoch in range(epochs):
         model.train()
         began, total = time.monotonic(), 0.0
-        sequences = [read(roughen(row.text, rng)) for row in rows]
+        sequences = [tokens_of(read, row, roughen(row.text, rng)) for row in rows]
         usual_size = ROW_TOKENS * ROWS_PER_BATCH * len(rows) / sum(map(len, sequences))
         for batch in batches(sequences, rng):
             seen += len(batch.members)
             progress = seen / (epochs * len(rows))
             optimiser.param_groups[0]["lr"] = rate * min(progress / 0.06, 1 - progress)
-            members = [rows[i] for i in batch.members]
-            *early, last = (losses(logits, members).sum() for logits in model(batch).unbind(1))
-            loss = last + EXIT_WEIGHT * sum(early)
+            targets = Targets.of([rows[i] for i in batch.members], head.conditions)
+            *early, last = model(batch).unbind(1)
+            logits = head(last)
+            loss = targets.loss(logits)
+            total += loss.item()
+            for way, features in zip(exits, early, strict=True):
+                own = way(features)
+                imitation = targets.imitation(own, logits.detach())
+                loss = loss + EXIT_WEIGHT * torch.lerp(targets.loss(own), imitation, progress / 2)
             torch.autograd.backward(loss / usual_size)
             torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
             optimiser.step()
             optimiser.zero_grad()
-            total += last.item()
         print(f"epoch {epoch + 1}: loss {total / len(rows):.4f}, {time.monotonic() - began:.0f} s")

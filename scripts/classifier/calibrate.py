@@ -39,6 +39,18 @@ def correction(
     return matrix().detach(), shift.detach()
 
 
+def difficulty_correction(logits: torch.Tensor, labels: torch.Tensor) -> tuple[float, float]:
+    """Platt scaling: a factor and a shift for the log odds that a request is hard."""
+    change = torch.zeros(2, requires_grad=True)
+    optimiser = torch.optim.Adam([change], lr=0.02)
+    for _ in range(500):
+        loss = F.binary_cross_entropy_with_logits(logits * change[0].exp() + change[1], labels)
+        torch.autograd.backward(loss + RESTRAINT * change @ change)
+        optimiser.step()
+        optimiser.zero_grad()
+    return change[0].exp().item(), change[1].item()
+
+
 def margins(logits: Sequence[torch.Tensor]) -> list[float]:
     """For each head but the last, the least lead of one logit over the next that ends the pass."""
     *early, last = logits

@@ -10,8 +10,9 @@ from typing import NamedTuple
 
 import msgspec
 import torch
-from adapters import Classifier, fit, logits_of
-from calibrate import correction, margins
+from adapters import ROUTE_TOKENS, Classifier, features_of, fit
+from calibrate import correction, difficulty_correction, margins
+from heads import Targets
 from rows import Row, read_rows
 from safetensors.torch import save_file
 
@@ -21,6 +22,7 @@ from turnout.daemon.models.names import DEFAULT_ENCODER, MANIFEST_VERSION
 from turnout.router.wire import Assignment, Job, Manifest, encode
 from turnout.scorers.devices import open_cpu
 from turnout.scorers.encoders.modernbert import Config
+from turnout.scorers.families.context import Condition
 from turnout.scorers.families.features import Reader
 from turnout.scorers.training.trainer import MAX_TOKENS
 from turnout.scorers.worker import Worker
@@ -33,10 +35,11 @@ class Recipe(NamedTuple):
     rank: int
     epochs: int
     rate: float
+    in_context: bool = False
 
 
 RECIPES = {
-    "default": Recipe("data", (1, 2, 3, 4, 6, 10), 30, 3, 7e-4),
+    "default": Recipe("data", (1, 2, 3, 4, 6, 8), 32, 3, 7e-4, in_context=True),
     "intents": Recipe("intents", (8,), 16, 5, 1e-3),
 }
 
@@ -47,25 +50,33 @@ def calibrated_heads(
     """The heads as they are stored, and the margin of each exit."""
     _, *sides = read_rows("calibration")
     strangers = [row for side in sides for row in side]
-    rows = [*strangers, *random.Random(0).sample(held_out, len(held_out))]
+    firsts = [row for row in held_out if row.cases[0][:2] == ("chat", None)]
+    rows = [*strangers, *random.Random(0).sample(firsts, len(firsts))]
     fitted = len(strangers) * 3 // 2  # held-out rows are easier than traffic, so they are a third
-    shares = torch.tensor([row.shares for row in rows[:fitted]])
-    raw = logits_of(model, read, rows)[:, :, :-1].unbind(1)
+    targets = Targets.of([row._replace(cases=row.cases[:1]) for row in rows], 1)
+    rated, n = targets.difficulty >= 0, len(classes)
     *exits, _ = map(int, model.heads)
     names = [*(f"exit.{depth}" for depth in exits), "head"]
+    by_head = features_of(model, read, rows).unbind(1)
     tensors, corrected = {}, []
-    for name, head, logits in zip(names, model.heads.values(), raw, strict=True):
-        matrix, shift = correction(logits[:fitted], shares, classes.index("code"))
-        corrected.append(logits @ matrix + shift)
-        weight, bias = head.weight.detach().clone(), head.bias.detach().clone()
-        weight[:-1], bias[:-1] = matrix @ weight[:-1], matrix @ bias[:-1] + shift
-        tensors |= {f"{name}.weight": weight, f"{name}.bias": bias}
+    for name, head, features in zip(names, model.heads.values(), by_head, strict=True):
+        logits, matrix = head(features).detach(), head.matrix().detach()
+        mix, shift = correction(logits[:fitted, :n], targets.shares[:fitted], classes.index("code"))
+        factor, offset = difficulty_correction(logits[rated, n], targets.difficulty[rated])
+        corrected.append(logits[:, :n] @ mix + shift)
+        table = matrix[:-1].view(head.conditions, n + 1, -1)
+        table[:, :n], table[:, n] = mix @ table[:, :n], factor * table[:, n]
+        table[Condition.ALWAYS, :, -1] += torch.tensor([*shift, offset])
+        stored = matrix if name == "head" else table[Condition.ALWAYS]
+        tensors[f"{name}.weight"] = stored[:, :-1].contiguous()
+        tensors[f"{name}.bias"] = stored[:, -1].contiguous()
     return tensors, list(zip(exits, margins(corrected), strict=True))
 
 
 def served_accuracy(out: Path, encoder: Path, precision: str, rows: list[Row]) -> float:
     assignment = Assignment("cpu", "classifier", str(out), str(encoder))
     worker = Worker(assignment, open_cpu(precision, torch.get_num_threads()))
+    rows = [row for row in rows if row.cases[0][:2] == ("chat", None)]
     jobs = [Job(i, "classify", row.text) for i, row in enumerate(rows)]
     answers = [[*(r.probabilities or {}).values()] for batch in worker.answer(jobs) for r in batch]
     accuracy = sum(p[row.label] == max(p) for p, row in zip(answers, rows, strict=True)) / len(rows)
@@ -83,7 +94,8 @@ def save_default(
     out.mkdir(exist_ok=True)
     save_file(model.adapter() | heads, out / "classifier.safetensors")
     manifest = Manifest(MANIFEST_VERSION, classes, DEFAULT_ENCODER, len(model.layers), MAX_TOKENS)
-    write(manifest := msgspec.structs.replace(manifest, documents=True, exits=exits))
+    parts = {"documents": True, "context": True, "route_tokens": ROUTE_TOKENS, "exits": exits}
+    write(manifest := msgspec.structs.replace(manifest, **parts))
     encoder = fetch(DEFAULT_ENCODER)
     exact, rough = (served_accuracy(out, encoder, p, held_out) for p in ("fp32", "int8"))
     write(msgspec.structs.replace(manifest, int8=rough >= exact - 0.005))
@@ -93,18 +105,28 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("recipe", choices=RECIPES, nargs="?", default="default")
     parser.add_argument("--out", type=Path, default=FOLDER, help="in place of config/")
+    parser.add_argument(
+        "--checkpoint", type=Path, help="keeps the training's result; if it exists, only calibrate"
+    )
     options = parser.parse_args()
     recipe = RECIPES[options.recipe]
 
     torch.manual_seed(0)
     encoder = fetch(DEFAULT_ENCODER)
     read = Reader(encoder, Config.read(encoder / "config.json"), MAX_TOKENS)
-    classes, training, held_out = read_rows(recipe.rows)
-    model = Classifier(encoder, recipe.depths, recipe.rank, len(classes))
-    fit(model, read, training, recipe.epochs, recipe.rate)
-    predicted = logits_of(model, read, held_out)[:, -1, :-1].argmax(1)
-    accuracy = (predicted == torch.tensor([row.label for row in held_out])).float().mean()
-    print(f"trained on {len(training)} rows; {accuracy:.1%} of {len(held_out)} held out")
+    classes, training, held_out = read_rows(recipe.rows, recipe.in_context)
+    conditions = Condition.AFTER_CLASS + len(classes) if recipe.in_context else 1
+    model = Classifier(encoder, recipe.depths, recipe.rank, len(classes), conditions)
+    if options.checkpoint and options.checkpoint.exists():
+        model.load_state_dict(torch.load(options.checkpoint))
+    else:
+        fit(model, read, training, recipe.epochs, recipe.rate)
+        if options.checkpoint:
+            torch.save(model.state_dict(), options.checkpoint)
+    targets = Targets.of([row._replace(cases=row.cases[:1]) for row in held_out], conditions)
+    logits = model.heads[str(recipe.depths[-1])](features_of(model, read, held_out)[:, -1])
+    right = targets.answers(logits)[:, :-1].argmax(1) == targets.shares.argmax(1)
+    print(f"trained on {len(training)} rows; {right.float().mean():.1%} of {len(right)} held out")
 
     options.out.mkdir(parents=True, exist_ok=True)
     if options.recipe == "intents":  # `turnout train` fits heads of its own over this

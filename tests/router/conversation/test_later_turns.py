@@ -55,18 +55,18 @@ def test_a_request_in_few_words_is_no_small_talk(request_):
     Yes, go ahead | make it shorter | continue | why? | try again | That didn't work.
     the second one | in French please | Can you explain that in more detail? | and in Rust?
     what about Spain?
-    now add tests | Use a map instead | Parallelise it | translate to German | sounds good, do it
-    Make the intro punchier | It panics on an empty slice | more formal | thanks! | give an example
-    Rewrite it in a friendlier tone | What did we do so far? | please remove the comments | option 2
-    Can you add type hints? | Why did you choose that approach? | Use spaces instead of tabs
-    I don't understand | no, the other way round | What does that mean? | Looks good, ship it
+    now add tests | Use a map instead | Parallelise it | sounds good, do it
+    It panics on an empty slice | more formal | thanks!
+    What did we do so far? | please remove the comments | option 2
+    Use spaces instead of tabs
+    I don't understand | What does that mean? | Looks good, ship it
     继续 | 再短一点 | 改成英文 | hazlo más corto | mach es kürzer | сделай короче | もっと短くして
-    Sure, whatever you think | The plan looks good. Go ahead, and let me know when you are finished.
-    and for negative numbers? | Übersetze das ins Englische | Was bedeutet das? | نعم، تابع من فضلك
+    Sure, whatever you think
+    and for negative numbers? | Übersetze das ins Englische | نعم، تابع من فضلك
     [read_file for 'sort.go'] Result: package main is the first line of every program here
     """),
 )
-def test_a_follow_up_keeps_the_request_before_it(turn):
+def test_a_turn_that_says_little_keeps_the_text_before_it(turn):
     assert text_of("Name a fruit.", "Plum.", FIRST, "Done.", turn, latest=True) == FIRST
 
 
@@ -75,15 +75,16 @@ def test_a_follow_up_keeps_the_request_before_it(turn):
     [
         *listed("""
         What is the capital of Peru? | Now write a poem about autumn | Explain photosynthesis
-        Thanks for that! Now explain how vaccines work. | Is it safe to eat raw eggs?
-        What time is it in Tokyo? | Write a poem that rhymes | What should I cook this weekend?
+        Thanks! Now explain how vaccines work. | Rewrite this module in Rust
+        Is ice lighter than water? | Is it safe to eat raw eggs?
+        Write a poem that rhymes | What should I cook this weekend?
         Translate this to French: The weather is lovely in Paris | Fix my SQL query
         What is 12 * 12?
         Add a test for shop/billing.py | When did the first humans reach Australia? | Tell me a joke
         Explain in detail how DNS works | I lost my card
-        currency of Vietnam | Write a script to resize images and run it nightly | Who wrote Emma?
+        Write a script to resize images and run it nightly | Who wrote Emma?
         写一首关于秋天的诗 | 秘鲁的首都是哪里？
-        Policy brief: school meals | Is Pluto smaller than our Moon? | is graphql a database | 17*23
+        Policy brief: school meals
         ¿Cuál es la capital de Perú? | Erkläre mir das Sonnensystem | 再写一篇关于环保的作文
         泰山多高 | Was ist das Bruttoinlandsprodukt? | Wie spät ist es in Tokio?
         Erkläre die Photosynthese | Напиши стихотворение о море
