@@ -9,7 +9,7 @@ import msgspec
 from .bodies import DOCUMENTS, document_text, kind_of, text_of
 from .clients import CLIENTS, known
 from .summaries import is_summary
-from .talk import says_little
+from .talk import is_follow_up
 from .wrappers import Wrappers
 
 CANNED = known("parts") + known("compactions")
@@ -154,7 +154,7 @@ class Cleaner:
                 if request and request in text:  # otherwise it lay in a block that was dropped
                     return self._cut(text, request)
         rest = without_harness_blocks(text)
-        if not rest or (rest != text and is_summary(text) and says_little(rest)):
+        if not rest or (rest != text and is_summary(text) and is_follow_up(rest)):
             return text
         return self._cut(text, rest)
 

@@ -17,7 +17,7 @@ from .boilerplate import Cleaner, Typed, without_harness_blocks
 from .compaction import is_known_order, orders_compaction, quoted_history
 from .setup_turns import ends_examples, gives_context, is_acknowledgement
 from .summaries import asks_for_recap, is_summary, states_goal, work_in
-from .talk import approves, is_small_talk, only_points_back, says_little
+from .talk import approves, is_follow_up, is_small_talk, only_points_back
 from .wrappers import Wrappers
 
 MOST_TURNS = 10_000  # looked through for a request
@@ -119,7 +119,7 @@ def _read(walk: Walk, system: str, tools: list[Any], wrappers: Wrappers, latest:
     text = typed.text
     opening.text = (normalize("NFC", text) if len(text) <= NORMALISED_CHARS else text) or None
     uses_tools = compacts or len(tools) > 1  # one tool may only shape the reply
-    if quoted and says_little(text):  # the agent quotes only part of its history
+    if quoted and is_follow_up(text):  # the agent quotes only part of its history
         opening.label = AGENT_LABEL
     elif text and not uses_tools and _is_background(text, system, first, last_words):
         opening.label = BACKGROUND_LABEL
@@ -166,7 +166,7 @@ def _opening(conversation: Iterator[Turn], cleaner: Cleaner) -> Typed:
         elif _sets_the_scene(text, following):
             cleaner.left_out["the client's own text"] += len(text)
             context = text
-        elif summary and says_little(text):
+        elif summary and is_follow_up(text):
             break
         elif context and only_points_back(text):
             return Typed(context, documents)
@@ -216,7 +216,7 @@ def _latest(opening: Typed, recent: Recent) -> tuple[Typed, list[str]]:
 
 
 def _stands_alone(request: Typed) -> bool:
-    return bool(request.documents) or not says_little(request.text)
+    return bool(request.documents) or not is_follow_up(request.text)
 
 
 def _is_tool_result(parts: list[Any]) -> bool:

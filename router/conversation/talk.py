@@ -83,7 +83,7 @@ def approves(small_talk: str) -> bool:
     return not APPROVALS.isdisjoint(words + _phrases(words))
 
 
-def says_little(text: str) -> bool:
+def is_follow_up(text: str) -> bool:
     """Whether a turn names too little to be read without those before it, as "shorter" does.
 
     This is a rough test. It picks the one text for rules, the gate and models that read no
