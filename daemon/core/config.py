@@ -91,6 +91,7 @@ class ServerConfig:
         return replace(
             self,
             log_requests=self.log_requests and os.path.abspath(self.log_requests),
+            state_file=self.state_file and os.path.abspath(os.path.expanduser(self.state_file)),
             record=self.record and os.path.abspath(self.record),
         )
 

@@ -54,9 +54,6 @@ class Lifecycle:
     permanent: bool
 
 
-Terms = Lifecycle
-
-
 class Managed:
     def __init__(
         self,
@@ -66,7 +63,7 @@ class Managed:
         on_change: Callable[[], None],
         runner: Runner = Process,
     ) -> None:
-        self.program, self.terms = program, lifecycle
+        self.program, self.lifecycle = program, lifecycle
         self.state = State.STOPPED
         self.reason: str | None = None
         """Why it last failed."""
@@ -118,14 +115,14 @@ class Managed:
         elif self.state is not State.STOPPING:
             self._verdict = "it was stopped"
             self.process.terminate()
-            self._alarm.set(self.terms.stop_s, self.process.kill)
+            self._alarm.set(self.lifecycle.stop_s, self.process.kill)
             self._become(State.STOPPING)
 
     async def close(self) -> None:
         self.stop()
         if self.process:
             gone = asyncio.create_task(self._gone.wait())
-            await asyncio.wait([gone], timeout=self.terms.stop_s + UNKILLABLE_S)
+            await asyncio.wait([gone], timeout=self.lifecycle.stop_s + UNKILLABLE_S)
             gone.cancel()
 
     def _spawn(self) -> None:
@@ -137,15 +134,15 @@ class Managed:
             self.process = self._runner(self.program, self._log_limit, self._exited)
         except OSError as error:
             self.spawn_error, cause = error, f"it could not be spawned: {error.strerror}"
-            self._blameless = not self.terms.permanent  # the machine's fault, so try on demand
+            self._blameless = not self.lifecycle.permanent  # the machine's fault, so try on demand
             self._alarm.set(0, lambda: self._exited(cause))
         else:
             self._gone.clear()
-            self._alarm.set(self.terms.start_s, self._too_slow)
+            self._alarm.set(self.lifecycle.start_s, self._too_slow)
 
     def _too_slow(self) -> None:
         said = f": {words}" if self.process and (words := self.process.last_words) else ""
-        self.fail(f"it was not ready after {self.terms.start_s:g} s{said}")
+        self.fail(f"it was not ready after {self.lifecycle.start_s:g} s{said}")
 
     def _exited(self, how: str) -> None:
         self.process = None
@@ -160,9 +157,9 @@ class Managed:
             what = "failed" if self._booted else "failed to boot"
             then = f"retired for {wait:.0f} s" if retired else "restarting"
             log.warning(
-                "%s %s %s (%s); %s", self.terms.kind, self.program.name, what, self.reason, then
+                "%s %s %s (%s); %s", self.lifecycle.kind, self.program.name, what, self.reason, then
             )
-        self._alarm.set(wait, self._spawn if self.terms.permanent else self.stop)
+        self._alarm.set(wait, self._spawn if self.lifecycle.permanent else self.stop)
         self._become(State.RETIRED if retired else State.RESTARTING)
 
     def _become(self, state: State) -> None:

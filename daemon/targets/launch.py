@@ -60,7 +60,7 @@ class Launch:
         return self.managed.state
 
     def update(self, target: Target) -> None:
-        self.target, self.managed.terms, self.dismissed = target, _lifecycle(target), False
+        self.target, self.managed.lifecycle, self.dismissed = target, _lifecycle(target), False
 
     def rivals(self, other: "Launch") -> bool:
         """Whether the two must never run together."""

@@ -26,7 +26,7 @@ from fake_backend import Backend, Handler
 from harness import DATA, ROOT, call, chat, eventually, rows, target, turnout
 
 CLIENTS = 12
-PATIENCE_S = 300
+TIMEOUT_S = 300
 FLOWING = threading.Event()
 """Streams pause while it is clear, so that one is surely open where the kill falls."""
 HEAD, WORKER = SimpleNamespace(port=nodes.HEAD_PORT), SimpleNamespace(port=nodes.WORKER_PORT)
@@ -61,7 +61,7 @@ def replicas():
         pids = {call(HEAD, "/status").json["scorers"][0]["pid"] for _ in range(20)}
         return len(pids) == 2 and [psutil.Process(pid).parent() for pid in pids]
 
-    return eventually(both, PATIENCE_S)
+    return eventually(both, TIMEOUT_S)
 
 
 def check_routes(plain):
@@ -88,7 +88,7 @@ def client(seed, expected, ties, exchanges, stop):
             ]
         )
         exchanges.append(exchange := Exchange(time.monotonic(), "stream" in body))
-        connection = http.client.HTTPConnection("127.0.0.1", HEAD.port, timeout=PATIENCE_S)
+        connection = http.client.HTTPConnection("127.0.0.1", HEAD.port, timeout=TIMEOUT_S)
         with closing(connection), suppress(OSError, http.client.HTTPException):
             connection.request("POST", path, json.dumps(body))
             reply = connection.getresponse()
@@ -108,7 +108,7 @@ def under_load(title, victims, expected, ties):
     ]
     for each in clients:
         each.start()
-    eventually(lambda: len(exchanges) > 50, PATIENCE_S)
+    eventually(lambda: len(exchanges) > 50, TIMEOUT_S)
 
     def ports():
         return {c.laddr.port for victim in victims for c in victim.net_connections("tcp")}
@@ -118,7 +118,7 @@ def under_load(title, victims, expected, ties):
         return ports() & {x.caller for x in exchanges if x.streamed and not x.ended}
 
     FLOWING.clear()
-    eventually(streaming, PATIENCE_S)
+    eventually(streaming, TIMEOUT_S)
     time.sleep(1)
     for victim in victims:  # held still, so that its connections can be listed
         victim.suspend()
@@ -127,7 +127,7 @@ def under_load(title, victims, expected, ties):
     nodes.kill(victims)
     FLOWING.set()
     dead, so_far = time.monotonic(), len(exchanges)
-    eventually(lambda: len(exchanges) > so_far + 150, PATIENCE_S)
+    eventually(lambda: len(exchanges) > so_far + 150, TIMEOUT_S)
     stop.set()
     for each in clients:
         each.join()
@@ -157,6 +157,13 @@ def check_kills(plain, worker):
     under_load("A replica killed", [victim], expected, ties)
     replicas()  # its replacement has seen none of those ids, and is soon the only one
     under_load("A node killed", nodes.family(worker), expected, ties)
+
+    (actor,) = [p for p in psutil.process_iter(["cmdline"]) if "SharedState" in str(p.info)]
+    actor.kill()
+    unknown = {"input": "hello", "previous_response_id": "resp_unknown"}
+    eventually(lambda: call(HEAD, "/v1/responses", unknown).status == 200, TIMEOUT_S)
+    assert {target(call(HEAD, "/v1/responses", {"input": "x"} | tie)) for tie in ties} == {"keeper"}
+    print("The shared state's actor killed: a replica starts another, and no id is forgotten")
 
 
 def check_decide(folder):
@@ -195,8 +202,8 @@ def check_config(folder):
     for name in ("coder", "other"):
         (folder / "serve.yaml").write_text(config.replace('"coder"', f'"{name}"'))
         run("serve.yaml")
-        eventually(lambda name=name: routes_to(name), PATIENCE_S)
-        eventually(lambda: len(running_scorers()) == 2, PATIENCE_S)
+        eventually(lambda name=name: routes_to(name), TIMEOUT_S)
+        eventually(lambda: len(running_scorers()) == 2, TIMEOUT_S)
         scorers.append(running_scorers())
     assert scorers[0] == scorers[1]
     print("The RayService's config serves, and takes a new policy with no restart")

@@ -20,7 +20,7 @@ HEAD_PORT, WORKER_PORT = 8000, 8001
 
 
 class Server(harness.Server):
-    """With more patience than a test's, and none of its objection to Ray's tracebacks."""
+    """Waits longer than a test's server does, and allows Ray's tracebacks in the log."""
 
     start_s = 600
 

@@ -1,5 +1,6 @@
 # Turnout as a KubeRay RayService. The image needs `pip install ".[ray]"` and `turnout fetch`.
 #   kubectl create secret generic turnout --from-literal=TURNOUT_API_KEY=...
+# It also needs a PersistentVolumeClaim called turnout-state, for the state file on the head.
 # Editing `policy` and applying this again restarts nothing.
 apiVersion: ray.io/v1
 kind: RayService
@@ -32,10 +33,13 @@ spec:
               name: ray
               image: your-registry/turnout
               env:
+                - {name: XDG_STATE_HOME, value: /state}
                 - {name: RAY_USAGE_STATS_ENABLED, value: "0"}
                 - {name: RAY_SERVE_PROXY_PREFER_LOCAL_NODE_ROUTING, value: "0"}
               envFrom: [{secretRef: {name: turnout}}]
               resources: {limits: {cpu: "2", memory: 4Gi}}
+              volumeMounts: [{name: state, mountPath: /state}]
+          volumes: [{name: state, persistentVolumeClaim: {claimName: turnout-state}}]
     workerGroupSpecs:
       - groupName: replicas
         replicas: 2
@@ -45,3 +49,4 @@ spec:
         template:
           spec:
             containers: [*node]
+            volumes: [{name: state, emptyDir: {}}]

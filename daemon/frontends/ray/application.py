@@ -1,6 +1,7 @@
 """The Serve application, for `serve run`, a RayService and `turnout serve --ray`."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from ray import serve
@@ -16,7 +17,7 @@ from .replica import Turnout
 from .resources import portable, resources
 
 MAX_REQUESTS = 4096
-"""In one replica, and waiting in one proxy. Ray's default of 5 would be five open streams."""
+"""In one replica, and waiting in one proxy. Ray's default would allow five open streams."""
 QUIET = {"log_level": "WARNING", "enable_access_log": False}
 
 
@@ -25,15 +26,18 @@ def ray_app(options: Mapping[str, Any]) -> serve.Application:
     settings = portable(Settings.load(**_by_field(Settings, options)))
     # The address is the cluster's to choose, whatever TURNOUT_HOST and TURNOUT_PORT say.
     given = _by_field(ServerConfig, options) | {"host": "127.0.0.1", "port": 0}
-    config = ServerConfig(settings, **read_options(ServerConfig, given))
+    config = ServerConfig(settings, **read_options(ServerConfig, given)).with_absolute_paths()
     return bind(config, user_config(settings.route_policy, resolve(settings.model)))
 
 
-def bind(config: ServerConfig, policy: Json, version: str | None = None) -> serve.Application:
+def bind(
+    config: ServerConfig, policy: Json, policy_file: Path | None = None, version: str | None = None
+) -> serve.Application:
     """Under one `version`, running it again reconfigures the replicas instead of replacing them."""
     deployment = serve.deployment(
         Turnout,
         user_config=policy,
+        graceful_shutdown_timeout_s=config.drain_s,
         ray_actor_options=resources(config.settings),
         max_ongoing_requests=MAX_REQUESTS,
         max_queued_requests=MAX_REQUESTS,
@@ -41,7 +45,7 @@ def bind(config: ServerConfig, policy: Json, version: str | None = None) -> serv
         logging_config=QUIET,
         **({"num_replicas": config.replicas} if config.replicas else {}),
     )
-    return deployment.options(version=version, _internal=True).bind(config)
+    return deployment.options(version=version, _internal=True).bind(config, policy_file)
 
 
 def _by_field(cls: type, options: Mapping[str, Any]) -> dict[str, Any]:

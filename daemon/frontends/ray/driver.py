@@ -4,6 +4,7 @@ import logging
 import queue
 import signal
 import socket
+import time
 import uuid
 from collections.abc import Callable
 from contextlib import suppress
@@ -11,6 +12,7 @@ from dataclasses import replace
 
 from ....router.wire import Json
 from ...core.config import OWN_RAY, ServerConfig
+from ...core.policy_source import policy_path
 from ...errors import SetupError
 from ...models.names import Model
 from ...settings import Settings
@@ -21,8 +23,9 @@ from .policies import user_config
 from .resources import portable, resources
 
 APPLICATION = "turnout"
+DRAIN_POLL_S = 0.2
 SPREAD = {"runtime_env": {"env_vars": {"RAY_SERVE_PROXY_PREFER_LOCAL_NODE_ROUTING": "0"}}}
-"""Or a proxy would keep to its own node's replicas, however busy."""
+"""Without this a proxy uses only its own node's replicas, however busy they are."""
 
 
 def serve_on_ray(address: str, config: ServerConfig, model: Model) -> None:
@@ -32,6 +35,7 @@ def serve_on_ray(address: str, config: ServerConfig, model: Model) -> None:
     config = replace(config, settings=portable(config.settings)).with_absolute_paths()
     settings, host, port = config.settings, config.host, config.port
     policy, each = user_config(settings.route_policy, model), resources(settings)
+    policy_file = policy_path(settings.route_policy, model).absolute()
     if address == OWN_RAY or not port:
         port = _free_port(host, port)
 
@@ -44,7 +48,7 @@ def serve_on_ray(address: str, config: ServerConfig, model: Model) -> None:
         def deploy(policy: Json, version: str = uuid.uuid4().hex) -> None:
             with plain_errors():
                 try:
-                    serve.run(bind(config, policy, version), name=APPLICATION)
+                    serve.run(bind(config, policy, policy_file, version), name=APPLICATION)
                 except RuntimeError as error:  # it says only that replicas failed, and not why
                     deployed = serve.status().applications.get(APPLICATION)
                     causes = [x.message for x in deployed.deployments.values()] if deployed else []
@@ -66,13 +70,14 @@ def serve_on_ray(address: str, config: ServerConfig, model: Model) -> None:
             while hangups.get():
                 _reload(settings, model, deploy)
         finally:
-            if address != OWN_RAY:
-                serve.delete(APPLICATION)
+            serve.delete(APPLICATION, _blocking=False)  # it would wait 60 s at most
+            while APPLICATION in serve.status().applications:
+                time.sleep(DRAIN_POLL_S)
 
 
 def _reload(settings: Settings, model: Model, deploy: Callable[[Json], None]) -> None:
     try:
-        deploy(user_config(settings.route_policy, model))
+        deploy(user_config(settings.route_policy, model) | {"revision": uuid.uuid4().hex})
     except SetupError as error:
         log.warning("%s; the old policy stays", error)
     else:
@@ -80,7 +85,7 @@ def _reload(settings: Settings, model: Model, deploy: Callable[[Json], None]) ->
 
 
 def _free_port(host: str, port: int) -> int:
-    """Ray cannot pick one, and takes a minute to say that one is taken."""
+    """Ray cannot pick a port, and takes a minute to report that one is taken."""
     try:
         family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
         with socket.create_server(address, family=family) as probe:

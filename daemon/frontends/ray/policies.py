@@ -13,9 +13,12 @@ def user_config(chosen: str | None, model: Model) -> Json:
 
 
 def policy_text(config: object) -> str:
-    """Not a mapping: the order of its keys matters, and Kubernetes sorts them."""
+    """The policy is text because the order of its keys matters, and Kubernetes would sort them.
+
+    A new `revision` makes Ray reconfigure the replicas even if the policy is unchanged.
+    """
     match config:
-        case {"policy": str(text), **others} if not others:
+        case {"policy": str(text), **others} if others.keys() <= {"revision"}:
             return text
     raise SetupError('user_config takes only "policy", as text: in YAML, write `policy: |`')
 

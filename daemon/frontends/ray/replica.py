@@ -5,14 +5,12 @@ import logging
 from collections.abc import Mapping, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 import ray
 from ray import serve
-from ray.experimental.internal_kv import internal_kv_get_gcs_client
 from ray.serve._private import replica as ray_replica
 from starlette.requests import Request
 from starlette.responses import Response
@@ -27,9 +25,9 @@ from ...system.logs import StandardError, log
 from ..http.server import Server, create_service
 from ..python.client import as_line, decide_message, route_message
 from ..python.embedded import ask_line
-from .affinity import SharedAffinity
 from .bridge import Bridge, Message, Receive, Send
 from .policies import check_policy, policy_text
+from .state import open_shared_state
 
 EXPOSED = (
     "other machines can reach Ray's proxy, so an API key is required. "
@@ -40,11 +38,13 @@ EXPOSED = (
 class Turnout:
     """`route` and `decide` are for a handle, and are those of `turnout.Router`."""
 
-    def __init__(self, config: ServerConfig) -> None:
+    def __init__(self, config: ServerConfig, policy_file: Path | None) -> None:
+        """The state file is named after `policy_file`, or else after the application."""
         log.addHandler(StandardError())
         log.setLevel(logging.INFO)
         log.propagate = False
         _keep_to_loopback()
+        self._state_owner = policy_file or Path("/", serve.get_replica_context().app_name)
         self._stack = AsyncExitStack()
         self._folder = Path(self._stack.enter_context(TemporaryDirectory(prefix="turnout-")))
         self._policy = self._folder / "user_config.policy"
@@ -63,6 +63,8 @@ class Turnout:
                 raise
             return log.warning("%s; the old policy stays", error)
         if self._started:
+            for file in self._service.log_files:
+                file.reopen()
             self._service.reload()
         else:
             await self._start()
@@ -72,13 +74,11 @@ class Turnout:
         await asyncio.to_thread(service.prepare)
         await service.start()
         self._stack.push_async_callback(service.close)
-        application = serve.get_replica_context().app_name
-        affinity = partial(SharedAffinity, internal_kv_get_gcs_client(), application)
-        socket_path = str(self._folder / "http")
-        await self._stack.enter_async_context(
-            Server(service, self._config, affinity).open(socket_path)
-        )
-        self._bridge = Bridge(socket_path)
+        store, mask_key = await open_shared_state(self._config.state_file, self._state_owner)
+        self._stack.push_async_callback(store.close)
+        server, socket_path = Server(service, self._config, store, mask_key), self._folder / "http"
+        await self._stack.enter_async_context(server.open(str(socket_path)))
+        self._bridge = Bridge(str(socket_path))
         self._stack.push_async_callback(self._bridge.close)
         self._service: Service = service
         self._guarded = bool(self._config.api_key or self._config.no_auth)

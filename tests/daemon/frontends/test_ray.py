@@ -1,11 +1,11 @@
 """Turnout on Ray. One test starts it; scripts/cluster/check.py has two nodes and kills them."""
 
-import asyncio
 import gzip
 import http.client
 import json
 import os
 import re
+import secrets
 import signal
 import socket
 import subprocess
@@ -14,23 +14,22 @@ import threading
 import time
 from contextlib import closing
 from importlib.util import find_spec
+from pathlib import Path
 
 import psutil
 import pytest
-from fake_backend import free_port
+from fake_backend import Backend, free_port
 from harness import ROOT, Server, call, chat, eventually, fake, gone, refused, target
 from sealed import is_possible, is_sealed, sealed
 
-from turnout.daemon.frontends.ray import affinity
 from turnout.daemon.frontends.ray.resources import portable, resources
-from turnout.daemon.proxy.affinity import Served
 from turnout.daemon.settings import Settings
-from turnout.daemon.targets.pool import Pool
-from turnout.router.conversation.affinity_keys import AffinityKeys
-from turnout.router.policy.compiler import compile_policy
-from turnout.router.policy.gate import Decision
-from turnout.router.wire import RequestError
 
+CHAT = "/v1/chat/completions"
+COSTS_ONE = {
+    "choices": [{"message": {"role": "assistant", "content": "yes"}, "finish_reason": "stop"}],
+    "usage": {"prompt_tokens": 1, "completion_tokens": 1},
+}
 QUESTIONS = {"ok": {"type": "noul", "instructions": "Is it fine?"}}
 EXCHANGES = [
     ("/v1/chat/completions", chat("code 1")),
@@ -78,7 +77,7 @@ class OnRay(Server):
 
 
 def seen(reply):
-    own = ("date", "x-request-id", "x-typesafe-request-id", "server")
+    own = ("date", "x-request-id", "x-typesafe-request-id", "x-turnout-request-id", "server")
     headers = sorted((k.lower(), v) for k, v in reply.headers.items() if k.lower() not in own)
     return reply.status, headers, reply.text
 
@@ -97,8 +96,14 @@ def opened_stream(server):
     return connection, reply
 
 
+@pytest.fixture
+def paid():
+    with Backend("paid") as backend:
+        yield backend
+
+
 @pytest.mark.skipif(not find_spec("ray"), reason="needs the `ray` extra")
-def test_two_replicas_are_one_server(request, backends, policy, tmp_path):
+def test_two_replicas_are_one_server(request, backends, paid, policy, tmp_path):
     if not is_sealed():
         if not is_possible():
             pytest.skip("Ray is started only in a network namespace of its own")
@@ -109,10 +114,18 @@ def test_two_replicas_are_one_server(request, backends, policy, tmp_path):
 
     a, b, _ = backends
     targets = {backend.name: {"url": backend.url} for backend in backends}
-    chosen = policy(default="a", classes={"code": {"device": "b"}}, targets=targets)
+    price = {"input": 0, "output": 1_000_000}
+    targets["paid"] = {"url": paid.url, "hosted": True, "price": price, "budget": {"month": 8}}
+    chosen = policy(
+        default="a",
+        classes={"code": {"device": "b"}, "private": {"device": "c", "only": True}},
+        rules=[{"when": {"contains": "CONFIDENTIAL"}, "class": "private"}],
+        targets=targets,
+    )
     flags = *fake(), *chosen, "--upload-timeout", 0.5
+    (Path.home() / "ray_bootstrap_config.yaml").unlink()  # sealed.py's, in a home of its own
     (tmp_path / "sitecustomize.py").write_text(NOTE_LOOKUPS % str(lookups := tmp_path / "lookups"))
-    env = {"RAY_OVERRIDE_RESOURCES": '{"CPU": 2}', "HOME": str(tmp_path)}
+    env = {"RAY_OVERRIDE_RESOURCES": '{"CPU": 2}'}
     env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(tmp_path), os.getenv("PYTHONPATH")]))
     with Server(*flags) as plain, OnRay(*flags, "--ray", "--replicas", 2, env=env) as server:
         for exchange in EXCHANGES:
@@ -140,6 +153,19 @@ def test_two_replicas_are_one_server(request, backends, policy, tmp_path):
         before = replicas(server)
         assert [status["targets"][2]["requests"] > 0 for status in before.values()] == [True] * 2
 
+        # A conversation that one replica finds to be private is private on the other at once.
+        body = chat("code 9", prompt_cache_key="one")
+        assert target(call(server, CHAT, chat("CONFIDENTIAL", prompt_cache_key="one"))) == "c"
+        assert {target(call(server, CHAT, body)) for _ in range(8)} == {"c"}
+
+        # Each replica gives a secret the same placeholder, and they spend from one budget.
+        secret = "ghp_" + secrets.token_hex(18)
+        paid.script = lambda handler: handler.send_json(200, COSTS_ONE)
+        statuses = [call(server, CHAT, chat(secret, model="paid")).status for _ in range(12)]
+        assert statuses == [200] * 8 + [429] * 4
+        (sent,) = {raw for *_, raw in paid.seen}
+        assert secret.encode() not in sent
+
         def reload(expected, **fields):
             policy(default="a", **fields)
             server.process.send_signal(signal.SIGHUP)
@@ -158,6 +184,17 @@ def test_two_replicas_are_one_server(request, backends, policy, tmp_path):
         listening = [x for x in psutil.net_connections() if x.status == "LISTEN"]
         exposed = [psutil.Process(x.pid).name() for x in listening if x.laddr.ip not in loopback]
         assert not exposed, exposed
+
+        # SIGTERM lets a stream finish.
+        stopping = threading.Event()
+        backends[2].between_events = lambda: stopping.wait(60)
+        connection, reply = opened_stream(server)
+        server.process.terminate()
+        eventually(lambda: call(server, "/health").status == 404)
+        stopping.set()
+        with closing(connection):
+            assert reply.read().count(b'"content": "."') == 2
+        server.process.wait(60)
     eventually(lambda: all(map(gone, before)))
     assert "127.0.0.1" in lookups.read_text()
     assert not re.findall(r"169\.254\S+|metadata\S+", lookups.read_text())
@@ -188,42 +225,3 @@ def test_what_ray_cannot_run_is_refused_before_it_starts(policy):
 )
 def test_a_replica_asks_for_what_its_scorers_use(options, cpus, gpus):
     assert resources(portable(Settings.load(**options))) == {"num_cpus": cpus, "num_gpus": gpus}
-
-
-class Store(dict):
-    """Stands in for Ray's GCS client."""
-
-    async def async_internal_kv_put(self, key, value, overwrite, **_):
-        self[key] = value
-
-    async def async_internal_kv_multi_get(self, keys, **_):
-        return {key: self[key] for key in keys if key in self}
-
-    async def async_internal_kv_keys(self, prefix, **_):
-        return [key for key in self if key.startswith(prefix)]
-
-    async def async_internal_kv_del(self, key, by_prefix, **_):
-        del self[key]
-
-
-async def test_the_shared_memory_is_exact_bounded_and_never_guessed(monkeypatch):
-    monkeypatch.setattr(affinity, "KEPT_IN_A_SHARD", 3)
-    targets = {"a": {"url": ["http://127.0.0.1:1", "http://127.0.0.1:2"]}}
-    text = json.dumps({"default": "a", "classes": {}, "targets": targets}).encode()
-    pool, store = Pool(compile_policy(text, ["code"], [])), Store()
-    one, other = (affinity.SharedAffinity(store, "app", pool) for _ in range(2))
-    served = Served(pool.replicas["a"][1], Decision("private", 1.0, "rule"))
-
-    keys = [bytes([7, second]) for second in (5, 4, 3, 2, 1, 0)]
-    for key in keys:
-        await one.heard(None, [key], served)
-    await asyncio.sleep(0)
-    assert list(store) == keys[-3:]
-    await other.recall(ties := AffinityKeys(signatures=keys[-1:]))
-    assert other.signer(ties) == served
-
-    store.async_internal_kv_multi_get = None
-    await other.recall(AffinityKeys(signatures=[b"unknown"]))
-    with pytest.raises(RequestError, match="does not answer"):
-        await other.recall(AffinityKeys(stored=[b"unknown"]))
-    await pool.close()
