@@ -3,165 +3,92 @@
 import argparse
 import os
 import shlex
-import sys
-from collections import Counter
-from collections.abc import Sequence
 from pathlib import Path
 
-from ...router.policy.compiler import suggest
-from ...router.policy.gate import UNKNOWN
-from ...router.wire import MIN_LIKENESS, TrainRequest, confidence, encode
-from ..core.policy_source import STARTER
-from ..errors import SetupError
-from ..models import hub
-from ..models.names import DEFAULT_ENCODER
+from msgspec.structs import asdict
+
+from ...router.wire import Json
 from ..settings import Settings
 from ..system.hardware import usable_cores
-from ..system.logs import log
-from ..tools.datasets.columns import CLASS, TEXT
-from ..tools.datasets.descriptions import read_descriptions
-from ..tools.datasets.labelled import Example, examples_in, rows_of
-from ..tools.datasets.outcomes import holds_outcomes, layouts, trials_in
-from ..tools.evaluation.scores import Prediction, score, summarise, threshold_for
-from ..tools.reports.terminal import by_class, headline, percent, snippet
-from ..tools.training.folders import drafted, starter_policy
-from ..tools.training.process import run_trainer, text_to_learn
-from . import train_outcomes
-from .options import Parser, ranged, refuse_flags
+from ..tools.datasets.dataset import Dataset, open_dataset
+from ..tools.datasets.outcomes import holds_outcomes
+from ..tools.evaluation.cost_quality import KEEP_QUALITY, Goal
+from ..tools.evaluation.scores import score
+from ..tools.reports import outcomes as report
+from ..tools.reports.classes import training_text
+from ..tools.training import classes, outcomes
+from .options import Parser, check_writable, ranged, refuse_flags
+from .outcome_options import add_price, share
+from .printing import print_json
 
-LEAST_EXAMPLES = 4
-MOST_CLASSES = 255
-SUSPECTS = 10
+OUTCOMES_FLAGS = ("route_policy", "keep_quality", "budget", "report")
 
 
 def configure(parser: Parser) -> None:
     parser.add_examples()
-    parser.add_argument("--out", metavar="DIR", required=True, help="the folder to write")
-    parser.add_argument(
+    flag = parser.add_argument
+    flag("--out", metavar="DIR", required=True, help="the folder to write")
+    flag(
         "--target-precision",
         type=ranged(float, 0, 1),
         default=0.9,
         metavar="SHARE",
         help="how often a route at or above min_confidence should be right (default: 0.9)",
     )
-    parser.add_argument(
+    flag(
         "--descriptions",
         metavar="FILE",
         help='what the classes mean: {"class": "description"}, or a policy with a "question"',
     )
-    parser.add_argument("--threads", metavar="N", help="default: the usable cores")
-    parser.add_argument("--json", action="store_true", help="print the held-out scores as JSON")
-    train_outcomes.configure(parser)
+    flag("--threads", metavar="N", help="default: the usable cores")
+    flag("--json", action="store_true", help="print the held-out scores as JSON")
+    add_price(parser)
+    flag("--route-policy", metavar="FILE", help="for outcomes: read prices here")
+    flag("--report", metavar="FILE", help="for outcomes: also write an HTML page")
+    goal = parser.add_mutually_exclusive_group().add_argument
+    about = "for outcomes: the share of the best target's quality to keep (default: 0.99)"
+    goal("--keep-quality", type=share, metavar="SHARE", help=about)
+    about = "for outcomes: do best for this share of the dearest target's cost"
+    goal("--budget", type=share, metavar="SHARE", help=about)
 
 
 def run(args: argparse.Namespace) -> int:
-    threads = Settings.load(threads=args.threads).threads or usable_cores()
-    text, label = TEXT.given(args.text_column), CLASS.given(args.class_column)
-    with rows_of(args.file, *layouts(text, label)) as rows:
-        wanted = any(getattr(args, flag) is not None for flag in train_outcomes.FLAGS)
-        if args.price or holds_outcomes(rows, text, label, wanted=wanted):
-            refuse_flags(args, ["descriptions"], "rows with classes, and this file has outcomes")
-            trials = trials_in(args.file, rows, text, dict(args.price))
-            return train_outcomes.run(args, trials, threads)
-        examples = _distinct_openings(examples_in(args.file, rows, text, label), args.file)
-    refuse_flags(args, train_outcomes.FLAGS, "rows of outcomes, and this file has classes")
-    classes = _classes(examples, args.file)
-    descriptions = read_descriptions(args.descriptions, classes) if args.descriptions else {}
-    with drafted(Path(args.out), classes) as draft:
-        texts, labels = (
-            [str(e.subject) for e in examples],
-            [classes.index(e.label) for e in examples],
-        )
-        encoder = str(hub.fetch(DEFAULT_ENCODER))
-        result = run_trainer(
-            TrainRequest(
-                texts, labels, classes, DEFAULT_ENCODER, encoder, threads, str(draft), descriptions
-            )
-        )
-        predictions = [
-            Prediction(example.label, classes[p.index(max(p))], max(p), confidence(p))
-            for example, p in zip(examples, result.held_out, strict=True)
-        ]
-        alike = [p for p, n in zip(predictions, result.likeness, strict=True) if n >= MIN_LIKENESS]
-        threshold = threshold_for(alike, args.target_precision)
-        (draft / STARTER).write_text(starter_policy(classes, threshold or 0.0), "utf-8")
-
+    settings = Settings.load(threads=args.threads, route_policy=args.route_policy)
+    threads = settings.threads or usable_cores()
+    command = ["turnout", "daemon", "--model", os.path.join(".", args.out)]
+    with open_dataset(args.file, args.text_column, args.class_column) as data:
+        wanted = any(getattr(args, flag) is not None for flag in OUTCOMES_FLAGS)
+        if args.price or holds_outcomes(data, wanted=wanted):
+            fields, text = _outcomes(args, data, settings.route_policy, threads)
+            command += ["--route-policy", settings.route_policy] if settings.route_policy else []
+        else:
+            fields, text = _classes(args, data, threads)
     if args.json:
-        chosen = {"adapted": result.adapted, "layers": result.layers, "strength": result.strength}
-        fields = summarise(predictions) | chosen | {"min_confidence": threshold}
-        sys.stdout.buffer.write(encode(fields))
-        return 0
-    scores = score(predictions)
-    print(f"held-out accuracy {headline(scores)}")
-    print(f"from layer {result.layers} under the adapter `{result.adapter}`, ", end="")
-    print(f"regularisation {result.strength}\n")
-    print(by_class(scores), _suspects(examples, predictions), sep="\n\n", end="\n\n")
-    print(_advice(alike, len(predictions), threshold, args.target_precision))
-    folder = shlex.quote(os.path.join(".", args.out))
-    print(f"Wrote {args.out}. Serve it with: turnout daemon --model {folder}")
+        print_json(fields)
+    else:
+        print(f"{text}\nWrote {args.out}. Serve it with: {shlex.join(command)}")
     return 0
 
 
-def _distinct_openings(examples: Sequence[Example], path: str) -> list[Example]:
-    """Each example as the text that the router would read. A repeat would flatter the scores."""
-    distinct = {}
-    for example in examples:
-        text = text_to_learn(example.subject, f"{path}: {example.place}")
-        distinct[text, example.label] = example._replace(subject=text)
-    if repeats := len(examples) - len(distinct):
-        log.info("%s: %d repeated examples count once", path, repeats)
-    return [distinct[key] for key in sorted(distinct)]  # so that the rows' order changes nothing
+def _classes(args: argparse.Namespace, data: Dataset, threads: int) -> tuple[Json, str]:
+    refuse_flags(args, OUTCOMES_FLAGS, "rows of outcomes, and this file has classes")
+    trained = classes.learn(data, args.descriptions, args.target_precision, Path(args.out), threads)
+    scores, model = score(trained.predictions), trained.model
+    chosen = {"adapted": True, "layers": model.layers, "strength": model.strength}
+    fields = asdict(scores) | chosen | {"min_confidence": trained.min_confidence}
+    return fields, training_text(trained, scores, args.target_precision)
 
 
-def _classes(examples: Sequence[Example], path: str) -> list[str]:
-    counts = Counter(example.label for example in examples)
-    if len(counts) == 1:
-        raise SetupError(
-            f'{path}: every example is "{examples[0].label}"; it takes at least two classes'
-        )
-    if len(counts) > MOST_CLASSES:
-        raise SetupError(
-            f"{path}: {len(counts)} classes are over the limit of {MOST_CLASSES}; "
-            "are the columns swapped?"
-        )
-    ample = [label for label, count in counts.items() if count >= LEAST_EXAMPLES]
-    for example in examples:
-        at, count = f"{path}: {example.place}", counts[example.label]
-        if example.label == UNKNOWN:
-            raise SetupError(f'{at}: "{UNKNOWN}" marks a fallback; call this class "other"')
-        if count < LEAST_EXAMPLES:
-            hint = suggest(example.label, ample)
-            raise SetupError(
-                f'{at}: too few examples of class "{example.label}": it has {count}, and needs '
-                f"{LEAST_EXAMPLES} (20 or more work well)"
-                + (f"; {hint}" if hint.endswith("?") else "")
-            )
-    return sorted(counts)
-
-
-def _suspects(examples: Sequence[Example], predictions: Sequence[Prediction]) -> str:
-    pairs = zip(examples, predictions, strict=True)
-    wrong = [
-        (p.probability or 0, e, p) for e, p in pairs if not p.right and (p.probability or 0) > 0.6
-    ]
-    lines = [
-        f"  {e.place}: labelled {p.label}, reads as {p.predicted} ({share:.2f}): "
-        f"{snippet(str(e.subject))}"
-        for share, e, p in sorted(wrong, key=lambda row: -row[0])[:SUSPECTS]
-    ]
-    return (
-        "\n".join(["These look mislabelled:", *lines]) if lines else "No example looks mislabelled."
-    )
-
-
-def _advice(
-    alike: Sequence[Prediction], total: int, threshold: float | None, precision: float
-) -> str:
-    if threshold is None:
-        return f"No min_confidence reaches {percent(precision)} precision. Add more examples."
-    coverage = sum(p.confidence >= threshold for p in alike) / total
-    return (
-        f"min_confidence {threshold} gives {percent(precision)} precision or more, "
-        f"on {percent(coverage)} of requests. That allows for min_likeness {MIN_LIKENESS}, "
-        "below which a request is like no class."
-    )
+def _outcomes(
+    args: argparse.Namespace, data: Dataset, policy: str | None, threads: int
+) -> tuple[Json, str]:
+    refuse_flags(args, ["descriptions"], "rows with classes, and this file has outcomes")
+    if args.report:
+        check_writable(args.report, "--report", args.file)
+    goal = Goal(KEEP_QUALITY if args.keep_quality is None else args.keep_quality, args.budget)
+    found = outcomes.learn(data, policy, dict(args.price), goal, out := Path(args.out), threads)
+    if args.report:
+        page = report.as_page(found, f"{out.name}, held out of {Path(args.file).name}")
+        Path(args.report).write_text(page, "utf-8", errors="replace")
+    text = f"On {found.examples} requests, each held out in turn:\n\n{report.as_text(found)}"
+    return asdict(found) | {"cost_weight": found.routed.cost_weight}, text

@@ -14,7 +14,6 @@ from .framing import (
 )
 from .scorer import LONG_DOC, MIN_LIKENESS, PROTOCOL, Assignment, Job, Question, Report, confidence
 from .stored import Manifest
-from .trainer import Failed, Step, Trained, TrainerMessage, TrainRequest
 
 __all__ = [
     "BOM",
@@ -25,7 +24,6 @@ __all__ = [
     "PROTOCOL",
     "Assignment",
     "Code",
-    "Failed",
     "Job",
     "Json",
     "Lines",
@@ -33,10 +31,6 @@ __all__ = [
     "Question",
     "Report",
     "RequestError",
-    "Step",
-    "TrainRequest",
-    "Trained",
-    "TrainerMessage",
     "as_text",
     "checked",
     "confidence",

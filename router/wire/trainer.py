@@ -3,31 +3,29 @@
 import msgspec
 
 
-class TrainRequest(msgspec.Struct, frozen=True):
-    """What the trainer process is given."""
+class TrainRequest(msgspec.Struct, frozen=True, tag=True):
+    """Asks for a classifier."""
 
     texts: list[str]
     labels: list[int]
     classes: list[str]
+    descriptions: dict[str, str]
+    """What some of the classes mean."""
     encoder: str
     encoder_folder: str
     threads: int
-    out: str
-    descriptions: dict[str, str] = {}
-    """Of some of the classes."""
 
 
-class TrainOutcomesRequest(msgspec.Struct, frozen=True):
-    """What the trainer of outcomes is given. Its `held_out` are the targets' predicted scores."""
+class TrainOutcomesRequest(msgspec.Struct, frozen=True, tag=True):
+    """Asks for a model that predicts each target's score."""
 
     texts: list[str]
     scores: list[list[float | None]]
-    """For each text, each target's, if it was tried."""
-    encoder_folder: str
+    """For each text, the score of each target that was tried on it."""
     layers: int
     max_tokens: int
+    encoder_folder: str
     threads: int
-    out: str
 
 
 class Step(msgspec.Struct, frozen=True, tag=True):
@@ -39,15 +37,16 @@ class Step(msgspec.Struct, frozen=True, tag=True):
 
 
 class Trained(msgspec.Struct, frozen=True, tag=True):
-    """The classifier is written. This says what was chosen, and how well it does."""
+    """The model, what was chosen for it, and how well it does."""
 
-    adapted: bool
+    files: dict[str, bytes]
+    """The trainer writes nothing itself, so it leaves nothing behind if it is killed."""
     layers: int
     strength: float
     held_out: list[list[float]]
-    """For each example, the classes' probabilities from a head fitted to all the others."""
+    """For each text, the probabilities or scores from a head fitted to all the other texts."""
     likeness: list[float] = []
-    """For each example, held out likewise."""
+    """For each text, its likeness under that same head."""
     adapter: str = ""
 
 

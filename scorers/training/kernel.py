@@ -12,7 +12,7 @@ import numpy as np
 
 from ...kernels.weights import Floats
 from ..families.anchors import RANKS, Anchors, directions, kernel, separated, unit
-from .ridge import Doubles, Labels, calibrate
+from .calibration import Doubles, Labels, calibrate
 
 MOST_ANCHORS = 2048
 BLOCK_ROWS = 2048
@@ -31,7 +31,7 @@ class Fit(NamedTuple):
 
 
 def fit(features: Floats, labels: Labels, judged: int, strengths: Sequence[float]) -> Fit:
-    """The likeliest of the strengths. Rows after the first `judged` are learnt but not scored."""
+    """Keeps the strength with the least loss. Only the first `judged` rows are scored."""
     centre = features[:judged].mean(0)
     x = directions(features, centre).astype(np.float16)  # as they will be stored
     chosen = evenly(labels, MOST_ANCHORS)
@@ -75,7 +75,7 @@ def fit(features: Floats, labels: Labels, judged: int, strengths: Sequence[float
 
 
 def evenly(labels: Labels, most: int) -> Labels:
-    """At most `most` rows, in order. Classes share alike, and a share is spread through each."""
+    """Picks at most `most` rows, equally from each class and evenly spread within it."""
     by_class = sorted((np.flatnonzero(labels == label) for label in np.unique(labels)), key=len)
     taken: list[int] = []
     for done, rows in enumerate(by_class):  # what a small class leaves, the larger ones share

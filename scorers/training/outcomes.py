@@ -1,28 +1,26 @@
-"""The trainer process for outcomes: an TrainOutcomesRequest in; progress, then the result, out.
+"""Trains a model that predicts each target's score on a request.
 
 It is kernel ridge regression through a bounded number of landmarks (Nystrom's method), so time is
 linear in the rows. The layers are fixed, since a choice among them would mostly follow the noise.
 """
 
-import sys
+from collections.abc import Callable
 from pathlib import Path
 
-import msgspec
 import numpy as np
 from safetensors.numpy import save
 
 from ...kernels.ops import Tokens
 from ...kernels.weights import Floats, Stored
-from ...router.wire import encode
-from ...router.wire.trainer import Failed, Step, Trained, TrainerMessage, TrainOutcomesRequest
-from ..checkpoint import Checkpoint, CheckpointError
+from ...router.wire.trainer import Step, Trained, TrainOutcomesRequest
+from ..checkpoint import Checkpoint
 from ..devices import open_cpu
 from ..encoders.modernbert import Config, ModernBert
-from ..errors import DeviceError
 from ..families.features import Reader
 from ..families.outcomes import Landmarks, describe, taps, unit
 from ..worker import token_batches
-from .regression import Doubles, Heads, fit
+from .calibration import Doubles
+from .regression import Heads, fit
 
 MOST_LANDMARKS = 256
 """Every decision reads them all. As centres of clusters, they do as well as four times as many."""
@@ -31,8 +29,8 @@ LENGTH_EMPHASIS = 0.02
 """The length's variance, as a share of that of all the other features together."""
 
 
-def train(lesson: TrainOutcomesRequest) -> Trained:
-    landmarks, heads = learn(_describe_all(lesson), np.array(lesson.scores, np.float64))
+def train(request: TrainOutcomesRequest, report: Callable[[Step], None]) -> Trained:
+    landmarks, heads = learn(_describe_all(request, report), np.array(request.scores, np.float64))
     tensors: dict[str, Stored] = {
         "landmarks.mean": landmarks.mean,
         "landmarks.scale": landmarks.scale,
@@ -40,13 +38,14 @@ def train(lesson: TrainOutcomesRequest) -> Trained:
         "head.weight": np.ascontiguousarray(heads.weight, np.float32),
         "head.bias": heads.bias.astype(np.float32),
     }
-    Path(lesson.out, "outcomes.safetensors").write_bytes(save(tensors))
     held_out = heads.held_out.clip(0, 1).round(4).tolist()
-    return Trained(False, lesson.layers, heads.strength, held_out)
+    return Trained(
+        {"outcomes.safetensors": save(tensors)}, request.layers, heads.strength, held_out
+    )
 
 
 def learn(descriptions: Floats, scores: Doubles) -> tuple[Landmarks, Heads]:
-    """The heads weigh a text's likeness to each landmark."""
+    """Fits heads that weigh a text's likeness to each landmark."""
     landmarks = _landmarks(descriptions)
     variances, axes = np.linalg.eigh(landmarks.likeness(landmarks.points).astype(np.float64))
     real = variances > 1e-3  # the rest are rounding, between landmarks that are almost the same
@@ -65,7 +64,7 @@ def _landmarks(descriptions: Floats) -> Landmarks:
 
 
 def _centres(directions: Floats) -> Floats:
-    """By k-means on the unit sphere. It sees no score, so held-out predictions stay held out."""
+    """Runs k-means on the unit sphere. It sees no score, so held-out predictions stay held out."""
     count = len(directions)
     evenly = np.linspace(0, count - 1, min(count, MOST_LANDMARKS)).round().astype(int)
     centres: Floats = directions[evenly]
@@ -76,27 +75,16 @@ def _centres(directions: Floats) -> Floats:
     return centres
 
 
-def _describe_all(lesson: TrainOutcomesRequest) -> Floats:
-    """In the precision that serving will use."""
-    encoder, texts = Path(lesson.encoder_folder), lesson.texts
+def _describe_all(request: TrainOutcomesRequest, report: Callable[[Step], None]) -> Floats:
+    """Encodes the texts in the precision that serving will use."""
+    encoder, texts = Path(request.encoder_folder), request.texts
     config = Config.read(encoder / "config.json")
-    read = Reader(encoder, config, lesson.max_tokens)
-    states = ModernBert(config, Checkpoint(encoder / "model.safetensors")).states(lesson.layers)
-    program = open_cpu("auto", lesson.threads, int8_passes=True).compile(taps(states))
+    read = Reader(encoder, config, request.max_tokens)
+    states = ModernBert(config, Checkpoint(encoder / "model.safetensors")).states(request.layers)
+    program = open_cpu("auto", request.threads, int8_passes=True).compile(taps(states))
     parts, done = [], 0
     for batch in token_batches([Tokens(read(text)) for text in texts]):
         parts.append(describe(program(batch), texts[done : done + len(batch)]))
         done += len(batch)
-        _report(Step("encoding", done, len(texts)))
+        report(Step("encoding", done, len(texts)))
     return np.vstack(parts)
-
-
-def _report(message: TrainerMessage) -> None:
-    print(encode(message).decode(), end="", flush=True)
-
-
-if __name__ == "__main__":
-    try:
-        _report(train(msgspec.json.decode(sys.stdin.buffer.read(), type=TrainOutcomesRequest)))
-    except (CheckpointError, DeviceError, OSError) as error:
-        _report(Failed(str(error)))

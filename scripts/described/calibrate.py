@@ -31,7 +31,7 @@ from turnout.scorers.families.classifier import adapt
 from turnout.scorers.families.described import ADAPTER, ENCODER, Calibration, traits
 from turnout.scorers.families.features import Reader, features
 from turnout.scorers.families.options import Option
-from turnout.scorers.training.ridge import calibrate
+from turnout.scorers.training.calibration import calibrate
 from turnout.scorers.training.trainer import MAX_TOKENS
 from turnout.scorers.worker import token_batches
 

@@ -24,8 +24,9 @@ def read_log(file: io.BufferedReader, name: str) -> Iterator[tuple[int, Json]]:
     A crash or a full disk can tear a line, so an unreadable one is skipped with a warning. If no
     line can be read, nothing is yielded or logged, and the caller says what it expected.
     """
-    encoding = json.detect_encoding(file.peek(4))
-    is_array = file.peek(64).decode(encoding, "ignore").lstrip().startswith("[")
+    start = file.peek(64)  # a crash can leave zeros in it, which would look like UTF-16
+    encoding = "utf-8-sig" if b'"version":' in start else json.detect_encoding(start)
+    is_array = start.decode(encoding, "ignore").lstrip().startswith("[")
     text = io.TextIOWrapper(file, encoding, errors="replace")
     if is_array:
         yield from enumerate(_array(text, name), start=1)
@@ -47,9 +48,11 @@ def read_log(file: io.BufferedReader, name: str) -> Iterator[tuple[int, Json]]:
         log.warning("%s: skipped as torn or unreadable: line %s%s", name, ", ".join(named), more)
 
 
-def check_version(entry: Json, newest: int, place: str) -> None:
+def check_version(
+    entry: Json, newest: int, place: str, error: type[Exception] = SetupError
+) -> None:
     if type(version := entry.get("version")) is int and version > newest:
-        raise SetupError(f"{place}: version {version} needs a newer Turnout")
+        raise error(f"{place}: version {version} needs a newer Turnout")
 
 
 def _array(text: TextIO, name: str) -> list[Json]:

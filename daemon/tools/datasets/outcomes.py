@@ -2,25 +2,24 @@
 
 import math
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+import msgspec
+
 from ....router.wire import Json, RequestError, decode
 from ...system.logs import log
-from .columns import CLASS, Role
-from .labelled import canonical, check_text, say_columns, subject_of
-from .tables import PADDING, BadFile, FileRow, Wanted, column_key
+from .dataset import CLASS, Column, Dataset, canonical
+from .tables import PADDING, BadFile, FileRow, column_key
 
-VERSION = 1
-"""Of the files that `turnout measure --outcomes` writes."""
 MOST_TARGETS = 64
 LONGEST_NAME = 200
 
 PREFIX = re.compile(r"scores?[.:_ ]\s*(?=\S)", re.IGNORECASE)
 WORDS = {"true": 1.0, "yes": 1.0, "pass": 1.0, "false": 0.0, "no": 0.0, "fail": 0.0}
 MISSING = ("", "-", "na", "n/a", "#n/a", "nan", "null", "none")
-TARGET = Role("target", "", ("target",), ("model",))
+TARGET = Column("target", ("target",), ("model",))
 
 
 class Trial(NamedTuple):
@@ -29,38 +28,36 @@ class Trial(NamedTuple):
     place: str
     subject: str | Json
     scores: dict[str, float]
+    tokens: Mapping[str, tuple[int, int]] = {}
+    """The input and output tokens that each target reported, if `measure` collected it."""
 
 
-def layouts(text: Role, label: Role) -> list[Wanted]:
-    """For a file of classes or of outcomes, whose other columns may have any names."""
-    return [(text.keys, label.keys)] + [(text.keys,)] * (not label.named)
-
-
-def holds_outcomes(
-    rows: Sequence[FileRow], text: Role, label: Role, *, wanted: bool = False
-) -> bool:
+def holds_outcomes(data: Dataset, *, wanted: bool = False) -> bool:
     """A file that has both classes and scores is one of classes, unless outcomes are `wanted`."""
-    nested = any("scores" in row.fields for row in rows)
-    if not wanted and any(key in row.fields for row in rows for key in label.usual):
-        if nested and not label.named:
+    rows, nested = data.rows, any("scores" in row.fields for row in data.rows)
+    if data.label.named and not wanted:
+        return False
+    if not wanted and any(key in row.fields for row in rows for key in data.label.usual):
+        if nested:
             log.warning('the rows have classes, so their "scores" are read only with --price')
         return False
     if nested or _is_long(rows):
         return True
-    return len(_score_columns(rows, text)) > any(key in rows[0].fields for key in CLASS.others)
+    return len(_score_columns(data)) > any(key in rows[0].fields for key in CLASS.others)
 
 
-def trials_in(
-    path: str, rows: Sequence[FileRow], text: Role, priced: Collection[str] = ()
-) -> list[Trial]:
-    """A column that is named for a `priced` target holds scores, whatever it looks like."""
-    text = text.settled(rows)
-    trials = [
-        Trial(row.place, subject_of(row, text), _checked(row.place, given))
-        for row, given in zip(rows, _given(rows, text, priced), strict=True)
-    ]
-    check_text(path, rows, text)
-    say_columns(path, rows, text)
+def trials_in(data: Dataset, known: Collection[str] = ()) -> list[Trial]:
+    """A target is spelt as the first of the `known` names that differs from it only in case."""
+    requests = data.requests()
+    given = _given(data, [row for row, _ in requests], known)
+    spelling = {canonical(name): name for name in reversed([*known])}
+    trials = []
+    for (row, subject), fields in zip(requests, given, strict=True):
+        scores = _checked(row.place, fields)
+        renamed = {n if n in known else spelling.get(canonical(n), n): scores[n] for n in scores}
+        if len(renamed) == len(scores):  # or else the check for look-alikes names them
+            scores = renamed
+        trials.append(Trial(row.place, subject, scores, _tokens(row)))
     targets = targets_of(trials)
     if not 2 <= len(targets) <= MOST_TARGETS:
         raise BadFile(
@@ -71,10 +68,10 @@ def trials_in(
     for name in targets:
         if (other := spellings.setdefault(canonical(name), name)) != name:
             raise BadFile(f"{other!a} and {name!a} look like one target; spell it one way")
-    log.info("%s: reading the scores of %s", path, ", ".join(targets))
+    log.info("%s: reading the scores of %s", data.path, ", ".join(targets))
     scored = [trial for trial in trials if trial.scores]
     if unscored := len(trials) - len(scored):
-        log.warning("%s: %d rows have no score, and are left out", path, unscored)
+        log.warning("%s: %d rows have no score, and are left out", data.path, unscored)
     return scored
 
 
@@ -83,7 +80,7 @@ def targets_of(trials: Sequence[Trial]) -> list[str]:
 
 
 def read_score(value: Any) -> float | None:
-    """None for a score that is missing, and NaN for what is no score."""
+    """Returns None for a missing score, and NaN for a value that is not a score."""
     word = str(value).strip(PADDING).lower()
     if word in MISSING:
         return None
@@ -93,22 +90,26 @@ def read_score(value: Any) -> float | None:
     return WORDS.get(word, math.nan)
 
 
-def _given(rows: Sequence[FileRow], text: Role, priced: Collection[str]) -> Iterator[Any]:
-    """Each row's scores by target, as the file has them."""
+def _given(data: Dataset, rows: Sequence[FileRow], known: Collection[str]) -> Iterator[Any]:
+    """Each row's scores by target. A column named for a known target always holds scores."""
     if any("scores" in row.fields for row in rows):
-        return map(_nested, rows)
+        return (_nested(row.fields.get("scores")) for row in rows)
     if _is_long(rows):
-        target = TARGET.settled(rows)
+        target = TARGET.found_in(rows)
         return ({str(target.value(row) or ""): row.fields.get("score")} for row in rows)
-    columns = _score_columns(rows, text)
-    columns |= {column_key(name): name for name in priced if column_key(name) in rows[0].fields}
+    columns = _score_columns(data)
+    if not any(map(PREFIX.match, columns)):
+        columns = {column_key(n): n for n in known if column_key(n) in rows[0].fields} | columns
     return ({name: row.fields.get(key) for key, name in columns.items()} for row in rows)
 
 
-def _nested(row: FileRow) -> Any:
-    version, scores = row.fields.get("version"), row.fields.get("scores")
-    if "replies" in row.fields and type(version) is int and version > VERSION:
-        raise BadFile(f"{row.place}: outcomes of version {version} need a newer Turnout")
+def _tokens(row: FileRow) -> dict[str, tuple[int, int]]:
+    with suppress(msgspec.ValidationError):
+        return msgspec.convert(row.fields.get("tokens"), dict[str, tuple[int, int]])
+    return {}
+
+
+def _nested(scores: Any) -> Any:
     if isinstance(scores, str):  # a table's cell, as JSON or as Python prints a dictionary
         with suppress(RequestError):
             return decode((scores if '"' in scores else scores.replace("'", '"')).encode())
@@ -116,12 +117,13 @@ def _nested(row: FileRow) -> Any:
 
 
 def _is_long(rows: Sequence[FileRow]) -> bool:
-    """A row for each pair of a request and a target."""
+    """Whether the table has a row for each pair of a request and a target."""
     return "score" in rows[0].fields and any(key in rows[0].fields for key in TARGET.keys)
 
 
-def _score_columns(rows: Sequence[FileRow], text: Role) -> dict[str, str]:
-    """The target of each: those headed as `scores.NAME`, or else those that mostly hold scores."""
+def _score_columns(data: Dataset) -> dict[str, str]:
+    """The target of each column headed `scores.NAME`, or else of each that mostly holds scores."""
+    rows = data.rows
     spelling = {key: name for key, name in (rows[0].spelling or {}).items() if key}
     if headed := {k: PREFIX.sub("", name, 1) for k, name in spelling.items() if PREFIX.match(name)}:
         return headed
@@ -130,7 +132,7 @@ def _score_columns(rows: Sequence[FileRow], text: Role) -> dict[str, str]:
         cells = [s for row in rows if (s := read_score(row.fields.get(key))) is not None]
         return 2 * sum(map(math.isnan, cells)) < len(cells)
 
-    others = (*text.keys, *CLASS.keys, "answer", "id")
+    others = (*data.text.keys, *CLASS.keys, "answer", "id")
     return {key: name for key, name in spelling.items() if key not in others and holds_scores(key)}
 
 

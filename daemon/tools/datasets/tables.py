@@ -11,8 +11,6 @@ from typing import Any, NamedTuple
 
 from ....router.wire import MAX_LINE_BYTES, Json, RequestError, decode
 
-TEXT_KEYS = ("text", "request", "body", "state", "prompt")
-LABEL_KEYS = ("class", "label")
 SEPARATORS = ",;\t|"
 HEADER_WITHIN = 50
 PADDING = " \t\r\n\u00a0\u200b\ufeff"
@@ -21,59 +19,64 @@ FENCED = re.compile(r"```\w*\n(.*)\n```\s*", re.DOTALL)
 STRING_OR_NAN = re.compile(r'"(?:[^"\\\n]++|\\.)*+"?|NaN')
 OBJECTS = re.compile(r"\[?\s*\{")
 REMARK = re.compile(r"^[ \t]*(?:#|//).*", re.MULTILINE)
-
-Wanted = Sequence[Sequence[str]]
-"""The columns that a table must have, each by any of several names. The text's comes first."""
+TOTALS = re.compile(r"(?:grand )?totals?:?|sum|average|avg|mean")
+FIGURE = re.compile(r"\d[\d.,]* ?%?|=\w+\(.*\)")
 
 
 class FileRow(NamedTuple):
     place: str
     fields: Json
-    """Under lower-case keys."""
+    """Its values, under lower-case keys."""
     spelling: Mapping[str, str] | None = None
     """For a row of a table, how the header spells each key."""
+
+    def fills(self, key: str) -> bool:
+        return self.fields.get(key) not in (None, "")
+
+    def is_totals(self) -> bool:
+        """Whether it is a table's row of figures under a word such as "Total", or under none."""
+        cells = [column_key(cell) for cell in self.fields.values()] if self.spelling else []
+        figures = [cell for cell in cells if FIGURE.fullmatch(cell)]
+        words = [cell for cell in cells if cell and cell not in figures]
+        if len(words) == 1:
+            return bool(TOTALS.fullmatch(words[0]) and (figures or "total" in words[0]))
+        return not words and len(figures) > 1 and not cells[0] and not {*figures} <= {"0", "1"}
 
 
 class Header(NamedTuple):
     separator: str
     names: list[str]
     line: int
-    """Where it ends."""
+    """The line on which it ends."""
     needed: list[int]
-    """The place of each wanted column."""
+    """The index of the text's column, and of the class's if there is one."""
 
 
 class BadFile(ValueError):
-    """Its message starts with the place, if there is one."""
+    """A fault in a user's file. The message starts with its place, if it has one."""
 
 
-def read_rows(text: str, *layouts: Wanted) -> Iterator[FileRow]:
-    """A table's header is the first row that has the columns of a layout, tried in order."""
-    layouts = layouts or ((TEXT_KEYS, LABEL_KEYS),)
+def read_rows(text: str, text_keys: Sequence[str], class_keys: Sequence[str]) -> Iterator[FileRow]:
     text = text.replace("\r\n", "\n").replace("\r", "\n")
-    text = _without_fence(text)
+    if fenced := FENCED.fullmatch(text):  # pasted from a chat; the lines keep their numbers
+        text = f"\n{fenced[1]}"
     if not text.strip(PADDING):
         raise BadFile("the file is empty")
-    bare = REMARK.sub("", text).lstrip(PADDING)
-    for wanted in layouts:
-        if len(wanted) == 1 and OBJECTS.match(bare):  # one word in JSON could pass for a header
-            continue
-        if header := _find_header(text, wanted):
-            return _table_rows(text.split("\n"), header)
+    bare, lines = REMARK.sub("", text).lstrip(PADDING), text.split("\n")
+    header = _find_header(text, text_keys, class_keys)
+    if not OBJECTS.match(bare):  # one word in JSON could pass for a header
+        header = header or _find_header(text, text_keys)
+    if not header and column_key(lines[0]) in text_keys:
+        header = Header(",", lines[:1], 1, [0])
+    if header:
+        return _table_rows(lines, header)
     if bare.startswith(("{", "[")):
         return _json_rows(REMARK.sub("", text))
     first = text.strip(PADDING).partition("\n")[0][:80]
-    columns = " and ".join(f'a "{names[0]}"' for names in layouts[0])
     raise BadFile(
-        f"no header names {columns} column; the file starts {first!r}. "
-        "--text-column and --class-column choose columns of other names"
+        f'no header names a "{text_keys[0]}" column; the file starts {first!r}. '
+        "--text-column chooses a column of another name"
     )
-
-
-def _without_fence(text: str) -> str:
-    """What was pasted from a chat, with its lines' numbers unchanged."""
-    inside = FENCED.fullmatch(text)
-    return f"\n{inside[1]}" if inside else text
 
 
 def column_key(name: str) -> str:
@@ -118,8 +121,8 @@ def _reader(text: str, separator: str, *, strict: bool = False) -> Any:
     return csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=strict)
 
 
-def _find_header(text: str, wanted: Wanted) -> Header | None:
-    """Rows of titles may come before it."""
+def _find_header(text: str, *wanted: Sequence[str]) -> Header | None:
+    """The first row that has each wanted column, by any of its names, below any titles."""
     for separator in SEPARATORS:
         reader = _reader(text[:65_536], separator)
         with suppress(csv.Error):
@@ -209,9 +212,6 @@ def _holds_rows(source: Sequence[str], header: Header, classes: Collection[str])
 
 def _quotes_close(source: str, separator: str) -> bool:
     """A stray quote would otherwise swallow the rows after it into one text."""
-    return source.count('"') % 2 == 0 and not _ends_mid_cell(source, separator)
-
-
-def _ends_mid_cell(source: str, separator: str) -> bool:
-    cells = source.replace('""', "").split('"')
-    return any(after.lstrip(" ")[:1] not in ("", separator) for after in cells[2::2])
+    pieces = source.replace('""', "").split('"')
+    ends_cells = all(after.lstrip(" ")[:1] in ("", separator) for after in pieces[2::2])
+    return len(pieces) % 2 == 1 and ends_cells

@@ -1,25 +1,30 @@
 """Typed requests from a user's file, with the answers that they should get."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from ....router.presets import Presets
+from ....router.questions import read_question
 from ....router.request import read_typed
 from ....router.wire import Json, Question, RequestError, as_text
-from .labelled import Example, canonical
+from ...core.preset_source import read_questions_file
+from ...errors import SetupError
+from .dataset import canonical
+from .labelled import Example
 from .tables import BadFile, FileRow
 
 EXPECTED_KEYS = ("answers", "expected", "labels")
 LONE_KEYS = ("answer", "label", "class")
-"""For the answer to a request's only question."""
+"""These may hold the answer to a request's only question."""
 WORDS_FOR = ({"no", "0"}, {"yes", "1"})
 
 
-class Case(NamedTuple):
+class TypedCase(NamedTuple):
     place: str
     state: Any
     questions: Json
-    """As a request gives them."""
+    """The questions as a request gives them."""
     read: Sequence[Question]
     expected: dict[str, str]
     """The right option of each question that has one, as `options` spells it."""
@@ -36,23 +41,24 @@ def options(question: Question) -> list[str]:
     return ["false", "true"] if question.type == "noul" else list(map(as_text, question.labels))
 
 
-def cases_in(rows: Sequence[FileRow], presets: Presets) -> list[Case]:
+def cases_in(rows: Sequence[FileRow], presets: Presets) -> list[TypedCase]:
     return [_case(row.place, row.fields, presets) for row in rows]
 
 
-def cases_of(examples: Sequence[Example], name: str, question: Any) -> list[Case]:
-    """Each example's class is its answer to one question."""
-    return [
-        _case(
-            e.place,
-            {"state": e.subject, "questions": {name: question}, "answers": {name: e.label}},
-            {},
-        )
-        for e in examples
-    ]
+def cases_of(examples: Sequence[Example], path: Path) -> list[TypedCase]:
+    """Takes each example's class as its answer to the one question in the file at `path`."""
+    name, question = path.stem, read_questions_file(path)
+    while isinstance(question, dict) and len(question) == 1 and "type" not in question:
+        [(name, question)] = question.items()  # as a request holds it
+    try:
+        read_question(name, question, "question")
+    except RequestError as error:
+        raise SetupError(f"{path}: {error}") from None
+    asked = {"questions": {name: question}}
+    return [_case(e.place, asked | {"state": e.subject, "answer": e.label}, {}) for e in examples]
 
 
-def _case(place: str, fields: Json, presets: Presets) -> Case:
+def _case(place: str, fields: Json, presets: Presets) -> TypedCase:
     try:
         state, questions, read = read_typed(fields, presets)
     except RequestError as error:
@@ -71,7 +77,7 @@ def _case(place: str, fields: Json, presets: Presets) -> Case:
         for name, value in given.items()
         if value is not None
     }
-    return Case(place, state, questions, read, expected)
+    return TypedCase(place, state, questions, read, expected)
 
 
 def _option(question: Question, value: Any, place: str) -> str:

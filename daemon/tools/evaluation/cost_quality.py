@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from itertools import takewhile
 from statistics import fmean
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import msgspec
 
@@ -15,7 +15,7 @@ from .intervals import Estimate
 KEEP_QUALITY = 0.99
 WEIGHTS_TRIED, WEIGHTS_SHOWN = 100, 20
 ALL_BUT = 0.02
-"""To send all but this share of requests to one target is not to route."""
+"""Sending all but this share of requests to one target does not count as routing."""
 SLACK = 1e-9
 HELD_OUT_SPREAD = math.sqrt(2)
 """Two like requests each shape the other's held-out prediction, so their luck counts twice."""
@@ -25,10 +25,10 @@ class Goal(NamedTuple):
     keep_quality: float = KEEP_QUALITY
     """The share of the best target's quality to keep, at the least cost."""
     budget: float | None = None
-    """Instead: the most to spend, as a share of the dearest target's cost, for the best quality."""
+    """If given, the most to spend, as a share of the dearest target's cost."""
 
 
-class Single(msgspec.Struct):
+class TargetAlone(msgspec.Struct):
     """One target that takes every request."""
 
     price: float
@@ -37,23 +37,25 @@ class Single(msgspec.Struct):
     scored: int
 
 
-class Appraisal(msgspec.Struct):
+class CostQuality(msgspec.Struct):
     examples: int
-    targets: dict[str, Single]
+    targets: dict[str, TargetAlone]
     best: str
     routed: Point
     curve: list[Point]
     mean_gain: Estimate
-    """Over a random mix, along the whole curve. Its interval is of 99%."""
+    """The gain over a random mix along the whole curve, with its 99% interval."""
     apgr: Estimate | None
     pays: bool
     why_not: str | None
     single: str
-    """The target to use alone, for one who does not route."""
+    """The target to use alone, without routing."""
+    costs_from: Literal["tokens", "prices"] | None
+    """What the costs rest on. With no prices it is None, and they mean nothing."""
 
 
 def single_for(frontier: Frontier, goal: Goal) -> str:
-    prices, quality = frontier.prices, frontier.quality
+    prices, quality = frontier.cost, frontier.quality
     if goal.budget is not None:
         affordable = [name for name in prices if prices[name] <= goal.budget + SLACK]
         return max(affordable, key=lambda name: (quality[name], -prices[name]))
@@ -69,29 +71,30 @@ def weight_for(frontier: Frontier, goal: Goal) -> float:
     top = max(affordable or [max(outcomes)], key=lambda weight: (outcomes[weight][1], weight))
     if goal.budget is not None:
         return top
-    # To stop at the first shortfall, and not at the last success, is to trust no lucky point.
+    # It stops at the first shortfall, so that a lucky point further on is not trusted.
     wanted = goal.keep_quality * frontier.quality[frontier.best] - SLACK
     dearer_first = (weight for weight in outcomes if weight >= top)
     return max(takewhile(lambda weight: outcomes[weight][1] >= wanted, dearer_first), default=top)
 
 
-def appraise(
+def assess(
     frontier: Frontier,
     prices: Mapping[str, float],
     choices: Sequence[str],
     cost_weight: float | None,
     goal: Goal | None = None,
-) -> Appraisal:
-    """Of routing as in `choices`, which with a `goal` were made in training to meet it."""
+) -> CostQuality:
+    """Assesses routing as in `choices`. A `goal` means that training made them to meet it."""
     swept = {w: frontier.choices(w) for w in frontier.weights(WEIGHTS_SHOWN)}
-    if not any(case.predicted for case in frontier.cases):
+    if not any(request.predicted for request in frontier.requests):
         swept = {}
     along = zip(*map(frontier.gains, swept.values() or [choices]), strict=True)
     z = intervals.Z_99 * (HELD_OUT_SPREAD if goal else 1)
     mean_gain = intervals.mean(list(map(fmean, along)), z)
     routed = frontier.point(choices, cost_weight)
     why_not = _why_not(frontier, routed, mean_gain, goal)
-    return Appraisal(
+    basis: Literal["tokens", "prices"] = "tokens" if frontier.requests[0].costs else "prices"
+    return CostQuality(
         examples=len(choices),
         targets={
             name: _single(frontier, name, prices[name])
@@ -105,13 +108,14 @@ def appraise(
         pays=why_not is None,
         why_not=why_not,
         single=single_for(frontier, goal or Goal()),
+        costs_from=basis if any(prices.values()) else None,
     )
 
 
-def _single(frontier: Frontier, name: str, price: float) -> Single:
+def _single(frontier: Frontier, name: str, price: float) -> TargetAlone:
     quality = intervals.mean_score(frontier.earned[name])
-    scored = sum(name in case.earned for case in frontier.cases)
-    return Single(price, round(frontier.prices[name], 4), quality, scored)
+    scored = sum(name in request.earned for request in frontier.requests)
+    return TargetAlone(price, round(frontier.cost[name], 4), quality, scored)
 
 
 def _why_not(

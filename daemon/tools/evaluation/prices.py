@@ -1,41 +1,12 @@
-"""What each target costs: from `--price`, else from the policy."""
+"""What each target costs: from `--price`, else from the policy, else as stored by training."""
 
-import argparse
-import math
 from collections.abc import Mapping, Sequence
 
-from ....router.policy.compiler import suggest
-from ....router.policy.target import Target
+from ....router.policy.syntax import suggest
+from ....router.policy.target import Price, Target
 from ...errors import SetupError
 from ...system.logs import log
-
-
-def add_flag(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--price",
-        type=_read_flag,
-        action="extend",
-        default=[],
-        metavar="TARGET=N",
-        help="for outcomes: a target's price for a million tokens (default: the policy's)",
-    )
-
-
-def _read_flag(words: str) -> list[tuple[str, float]]:
-    return list(map(_read_price, words.split(",") if words.count("=") > 1 else [words]))
-
-
-def _read_price(word: str) -> tuple[str, float]:
-    name, _, amount = word.rpartition("=")
-    try:
-        price = float(amount.strip(" $€£"))
-    except ValueError:
-        price = math.nan
-    if not (name.strip() and 0 <= price <= 1e12):
-        raise argparse.ArgumentTypeError(
-            f"expected a target and a price, as small=0.6, not {word!r}"
-        )
-    return name.strip(), price
+from ..datasets.dataset import canonical
 
 
 def prices_of(
@@ -43,22 +14,30 @@ def prices_of(
     flags: Mapping[str, float],
     declared: Mapping[str, Target],
     trained: Mapping[str, float] | None = None,
-) -> dict[str, float]:
-    """A target that the policy declares with no price is free, as one's own servers are."""
-    for name in flags:
-        if name not in names:
+) -> dict[str, Price]:
+    """A local target with no price is free. That of a hosted one is unknown, and is asked for.
+
+    If no target has a price, all come back as free, so that only quality counts.
+    """
+    stored = trained if trained and any(trained.values()) else {}
+    known = {name: Price(price, price) for name, price in stored.items()}
+    known |= {name: target.price for name, target in declared.items() if target.price}
+    spelling = {canonical(name): name for name in names}
+    for name, price in flags.items():
+        if canonical(name) not in spelling:
             raise SetupError(f'--price: there are no scores for "{name}"; {suggest(name, names)}')
-    listed = {name: target.price.blended for name, target in declared.items() if target.price}
-    known = {**(trained or {}), **listed, **flags}
-    unpriced = [name for name in names if name not in known]
+        known[spelling[canonical(name)]] = Price(price, price)
+    if not (unpriced := [name for name in names if name not in known]):
+        return {name: known[name] for name in names}
     if not known:
         log.warning("no --price and no policy gives a price, so only quality counts")
-    elif strangers := [name for name in unpriced if name not in declared]:
-        spelling = f", or name it as the policy does: {', '.join(declared)}" if declared else ""
-        raise SetupError(
-            f"{', '.join(strangers)} has scores but no price. Give --price {strangers[0]}=N, "
-            f"with 0 if it is free{spelling}"
-        )
-    elif unpriced:
+    elif unknown := [name for name in unpriced if name not in declared or declared[name].hosted]:
+        name, remedy = unknown[0], "with 0 if it is free"
+        if name in declared:
+            remedy = 'or a "price" in the policy: it is hosted, so its cost is unknown'
+        elif declared:
+            remedy += f", or name it as the policy does: {', '.join(declared)}"
+        raise SetupError(f"{name} has scores but no price. Give --price {name}=N, {remedy}")
+    else:
         log.warning("the policy gives no price for %s, which counts as free", ", ".join(unpriced))
-    return {name: known.get(name, 0.0) for name in names}
+    return {name: known.get(name, Price()) for name in names}

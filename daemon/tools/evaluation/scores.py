@@ -1,13 +1,12 @@
-"""How right a set of predictions is, and how well it knows when it is wrong."""
+"""How right a set of predictions is, and how well their confidence is calibrated."""
 
-import math
 from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import msgspec
 
-from ....router.wire import Json
+from .intervals import mean_score
 
 BINS = 10
 THRESHOLDS = (0.0, 0.1, 0.16, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
@@ -18,7 +17,7 @@ class Prediction(NamedTuple):
     label: str
     predicted: str
     probability: float | None
-    """Of the predicted class, if a model gave it."""
+    """The probability of the predicted class, if a model gave it."""
     confidence: float
 
     @property
@@ -51,48 +50,18 @@ class Scores(msgspec.Struct):
     examples: int
     classes: dict[str, ClassScore]
     confusion: dict[str, dict[str, int]]
-    """By label, then by prediction."""
+    """Counts by label, and then by prediction."""
     calibration_error: float | None
     reliability: list[Bin]
     thresholds: list[Threshold]
 
 
-class Mistake(msgspec.Struct, rename={"label": "class"}):
-    place: str
-    text: str
-    label: str
-    predicted: str
-    confidence: float
-
-
-class Scope(msgspec.Struct):
-    """The shares that keep a class: that are neither like no class nor below `min_confidence`."""
-
-    in_scope_kept: float | None
-    out_of_scope_kept: float | None
-    out_of_scope_examples: int
-
-
-class Evaluation(Scores):
-    """What `turnout eval` finds."""
-
-    model: str
-    latency: dict[str, float]
-    targets: dict[str, float]
-    """The share of requests that each got."""
-    mistakes: list[Mistake]
-    scope: Scope
+def share_of(flags: Sequence[bool]) -> float | None:
+    return round(sum(flags) / len(flags), 4) if flags else None
 
 
 def accuracy(predictions: Sequence[Prediction]) -> float | None:
-    return round(sum(p.right for p in predictions) / len(predictions), 4) if predictions else None
-
-
-def wilson(right: int, total: int, z: float = 1.96) -> tuple[float, float]:
-    """The 95% interval for a share."""
-    centre = (right + z * z / 2) / (total + z * z)
-    margin = z * math.sqrt(right * (total - right) / total + z * z / 4) / (total + z * z)
-    return round(max(0.0, centre - margin), 4), round(min(1.0, centre + margin), 4)
+    return share_of([p.right for p in predictions])
 
 
 def threshold_for(predictions: Sequence[Prediction], precision: float) -> float | None:
@@ -123,7 +92,7 @@ def score(predictions: Sequence[Prediction]) -> Scores:
     kept = {t: [p for p in predictions if p.confidence >= t] for t in THRESHOLDS}
     return Scores(
         accuracy=accuracy(predictions) or 0.0,
-        interval=wilson(sum(p.right for p in predictions), len(predictions)),
+        interval=mean_score([float(p.right) for p in predictions]).interval,
         examples=len(predictions),
         classes={
             label: ClassScore(sum(row.values()), round(row[label] / sum(row.values()), 4))
@@ -136,9 +105,3 @@ def score(predictions: Sequence[Prediction]) -> Scores:
             Threshold(t, round(len(k) / len(predictions), 4), accuracy(k)) for t, k in kept.items()
         ],
     )
-
-
-def summarise(predictions: Sequence[Prediction]) -> Json:
-    """The scores as `--json` prints them."""
-    fields: Json = msgspec.to_builtins(score(predictions))
-    return fields

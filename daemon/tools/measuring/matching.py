@@ -16,7 +16,7 @@ NUMBER = re.compile(rf"{STARTS}(?<!\w\.){AMOUNT}")
 STATED = re.compile(
     rf"(?:answer(?: is)?|\\boxed)[\s:*_({{]{{1,9}}(?>{AMOUNT})(?! ?[-+*/^=x\xd7\xf7] ?[\d($])"
 )
-"""Called the answer, and not the start of a sum."""
+"""A number that is called the answer, and does not start a sum."""
 FRACTION = re.compile(r"\\[dt]?frac\{(\d+)}\{(\d+)}")
 OPTION = re.compile(r"\(?[A-J]\)?")
 CHOSEN = (
@@ -35,12 +35,12 @@ def without_thinking(reply: str) -> str:
 
 
 def exact(reply: str, answer: str) -> bool:
-    """Apart from case, spacing, and punctuation or emphasis around it."""
+    """Whether they are equal, apart from case, spacing, and punctuation or emphasis around it."""
     return _plain(reply) == _plain(answer)
 
 
 def contains(reply: str, answer: str) -> bool:
-    """As whole words, in scripts that have spaces between them."""
+    """Whether the reply has it: as whole words, in scripts that have spaces between them."""
     wanted = _plain(answer)
     if UNSPACED.search(wanted):
         return wanted in _folded(reply)
@@ -49,13 +49,13 @@ def contains(reply: str, answer: str) -> bool:
 
 
 def number(reply: str, answer: str) -> bool:
-    """Either may show its working."""
+    """Whether both end at the same number. Either may show its working."""
     given, wanted = last_number(reply), last_number(answer)
     return given is not None and wanted is not None and math.isclose(given, wanted, rel_tol=1e-9)
 
 
 def letter(reply: str, answer: str) -> bool:
-    """The option that the reply calls its answer, or else the first that it names."""
+    """Compares the option that the reply calls its answer, or else the first that it names."""
     answered, named, *others = (pattern.findall(reply) for pattern in CHOSEN)
     chosen = answered[-1:] + named[-1:] + [option for found in others for option in found]
     return bool(chosen) and chosen[0].lower() == _plain(answer)
@@ -75,7 +75,7 @@ MATCHES: dict[str, Callable[[str, str], bool]] = {
 
 
 def last_number(text: str) -> float | None:
-    """The last that the text calls its answer, or else the last of all."""
+    """The last number that the text calls its answer, or else the last of all."""
     text = FRACTION.sub(r"\1/\2", _folded(text).replace("\u2212", "-").replace("{,}", ","))
     if not (found := STATED.findall(text) or NUMBER.findall(text)):
         return None

@@ -1,82 +1,60 @@
-"""The requests to try on the targets: what each is sent as, and where it may go."""
+"""The requests of a user's file, each ready to be replayed."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ....router.conversation.bodies import listed
-from ....router.conversation.needs import read_needs
-from ....router.conversation.opening import read_opening
-from ....router.policy.compiled import Policy
+from ....router.apis import APIS
 from ....router.wire import Json, as_text, encode
 from ...core.service import Service
 from ...system.logs import log
-from ..datasets.columns import Role
-from ..datasets.labelled import Example, canonical, check_text, say_columns, subject_of
-from ..datasets.tables import PADDING, FileRow
-from ..evaluation.routing import route_all
+from ..datasets.dataset import Column, Dataset, canonical
+from ..datasets.tables import PADDING, BadFile
+from ..evaluation.routing import route_all, warn_of
+from .replay import Replay, is_stored
 
-ANSWER = Role("answer", "--answer-column", ("answer",), ("answers", "expected", "reference"))
-KEPT_FIELDS = ("messages", "tools", "tool_choice", "response_format", "temperature", "top_p")
+ANSWER = Column("answer", ("answer",), ("answers", "expected", "reference"))
 
 
 class Task(NamedTuple):
     place: str
     subject: str | Json
+    row: Json
     answers: list[str]
     """Any of them is right."""
-    row: Json
-    classes: tuple[str, ...]
-    """As labelled and as routed. Either may confine it."""
-
-    def chat(self, policy: Policy, output_tokens: int) -> Json:
-        """A chat goes as it is. Of a body for another API, the text that the router reads goes."""
-        subject = self.subject
-        if isinstance(subject, dict) and "messages" in subject and "system" not in subject:
-            body = {key: subject[key] for key in KEPT_FIELDS if key in subject}
-        else:
-            text = (
-                subject if isinstance(subject, str) else read_opening(subject, policy.wrappers).text
-            )
-            body = {"messages": [{"role": "user", "content": text or ""}]}
-        return body | {"max_tokens": output_tokens}
-
-    def may_go_to(self, policy: Policy, target: str) -> bool:
-        return all(policy.allows(label, target) for label in self.classes)
-
-    def fits(self, policy: Policy, target: str) -> bool:
-        return not policy.targets[target].refusal(read_needs(self.chat(policy, 1)))
+    replay: Replay
 
 
-def tasks_in(
-    path: str, rows: Sequence[FileRow], text: Role, answer: Role, label: Role
-) -> list[Task]:
-    text, answer, label = (role.settled(rows) for role in (text, answer, label))
-    tasks: dict[bytes, Task] = {}
-    for row in rows:
-        subject, given = subject_of(row, text), answer.value(row)
-        answers = [as_text(a).strip(PADDING) for a in listed(given)]
-        classes = tuple(canonical(str(row.fields[key])) for key in label.keys if key in row.fields)
-        task = Task(row.place, subject, list(filter(None, answers)), row.fields, classes)
-        first = tasks.setdefault(encode(subject), task)
-        tasks[encode(subject)] = first._replace(classes=tuple({*first.classes, *classes}))
-    check_text(path, rows, text)
-    say_columns(path, rows, text, answer)
-    if repeats := len(rows) - len(tasks):
-        log.info("%s: %d repeated requests are sent once", path, repeats)
+def tasks_in(data: Dataset, service: Service, answer_column: str | None = None) -> list[Task]:
+    """A repeated request is one task, which every class that it was labelled with confines."""
+    policy, answer = service.policy, ANSWER.given(answer_column).found_in(data.rows)
+    spelling = {canonical(name): name for name in policy.rows}
+    requests, tasks = data.requests(answer), dict[bytes, Task]()
+    for row, subject in requests:
+        if is_stored(subject):
+            continue
+        if (key := encode(subject)) not in tasks:
+            given = answer.value(row)
+            given = given if isinstance(given, list) else [] if given is None else [given]
+            answers = [word for each in given if (word := as_text(each).strip(PADDING))]
+            api = next((name for name in APIS if name == row.fields.get("api")), None)
+            replay = Replay(policy, subject, api, ())
+            tasks[key] = Task(row.place, subject, row.fields, answers, replay)
+        labels = (canonical(str(row.fields[k])) for k in data.label.keys if row.fills(k))
+        tasks[key].replay.classes.update(spelling.get(label, label) for label in labels)
+    if stored := sum(is_stored(subject) for _, subject in requests):
+        log.warning("%d requests are left out, since only a server has their history", stored)
+    if repeats := len(requests) - stored - len(tasks):
+        log.info("%s: %d repeated requests are sent once", data.path, repeats)
+    if not tasks:
+        raise BadFile("it holds no request that can be replayed")
     return list(tasks.values())
 
 
-def confined(tasks: Sequence[Task], service: Service) -> list[Task]:
-    """With the classes that `only` rows go by. What cannot be classified then goes nowhere."""
-    if not service.policy.strict:
-        return list(tasks)
-    spelling = {canonical(name): name for name in service.policy.rows}
-    replies = route_all(service, [Example(task.place, task.subject, "") for task in tasks])
-    kept = []
-    for task, reply in zip(tasks, replies, strict=True):
-        if "class" in reply:
-            labelled = (spelling.get(name, name) for name in task.classes)
-            kept.append(task._replace(classes=(*labelled, reply["class"])))
-        else:
-            log.warning("%s is left out: %s", task.place, reply["error"])
-    return kept
+def classified(tasks: Sequence[Task], service: Service) -> list[tuple[Task, Json]]:
+    """Each task with its route, whose class may confine it too. One with no route is left out."""
+    routes = route_all(service, (task.subject for task in tasks))
+    warn_of((route.get("error") for route in routes), "are left out")
+    routed = [(task, route) for task, route in zip(tasks, routes, strict=True) if "class" in route]
+    for task, route in routed:
+        task.replay.classes.add(route["class"])
+    return routed

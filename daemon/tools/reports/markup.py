@@ -34,11 +34,17 @@ def shaded(value: object, style: str, share: float) -> str:
 
 def grid(heading: Iterable[object], rows_of_cells: Iterable[str]) -> str:
     body = "".join(f"<tr>{row}</tr>" for row in rows_of_cells)
-    return f"<table><tr>{cells(heading, 'th')}</tr>{body}</table>" if body else "<p>None.</p>"
+    whole = f"<table><tr>{cells(heading, 'th')}</tr>{body}</table>"
+    return f'<div class="scroll">{whole}</div>' if body else "<p>None.</p>"
 
 
-def table(heading: Iterable[object], rows: Iterable[Iterable[object]]) -> str:
-    return grid(heading, map(cells, rows))
+def table(rows: Sequence[Iterable[object]]) -> str:
+    """The first row is the heading."""
+    return grid(rows[0], map(cells, rows[1:]))
+
+
+def section(heading: str, html: str) -> str:
+    return f'<section class="wide">{cells([heading], "h2")}{html}</section>'
 
 
 def shares(by_target: Mapping[str, float]) -> str:
@@ -65,19 +71,18 @@ class Chart:
         self._marks.append(f'<polyline class="{style}" points="{self._points(spots)}"/>')
 
     def band(self, spans: Sequence[tuple[float, float, float]]) -> None:
-        """From a low to a high at each place across."""
+        """Shades the area between a low and a high at each place across."""
         outline = [(x, low) for x, low, _ in spans] + [(x, high) for x, _, high in spans[::-1]]
         self._marks.append(f'<polygon points="{self._points(outline)}"/>')
 
-    def dot(self, spot: Spot, note: str, style: str = "main", *, labelled: bool = False) -> None:
+    def dot(self, spot: Spot, note: str, number: int | None = None) -> None:
+        """A number goes inside the dot, for a legend: a name beside it would cover the curves."""
         x, y = self._place(*spot)
-        if labelled:
-            side, shift = ("end", -7) if spot[0] > 0.5 else ("start", 7)
-            place = f'x="{x + shift}" y="{y + 13}" text-anchor="{side}"'
-            self._marks.append(f"<text {place}>{escape(note)}</text>")
-        self._marks.append(
-            f'<circle class="{style}" cx="{x}" cy="{y}" r="4">{cells([note], "title")}</circle>'
-        )
+        mark = f'<circle cx="{x}" cy="{y}" r="{7 if number else 4}"/>'
+        if number:
+            mark += f'<text x="{x}" y="{y + 3.5}" text-anchor="middle">{number}</text>'
+        style = "numbered" if number else "main"
+        self._marks.append(f'<g class="{style}">{cells([note], "title")}{mark}</g>')
 
     def svg(self) -> str:
         marks = "".join(self._marks)

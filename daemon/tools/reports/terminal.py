@@ -1,15 +1,12 @@
-"""Scores and progress as text."""
+"""Tables and progress for a terminal."""
 
 import sys
 from collections.abc import Sequence
-from typing import NoReturn
+from typing import NoReturn, Self
 
 from tqdm import tqdm
 
 from ...system.logs import CONTROL_CHARACTERS
-from ..evaluation.scores import Scores
-
-WIDEST_MATRIX = 12
 
 
 def percent(share: float | None) -> str:
@@ -36,45 +33,17 @@ def table(rows: Sequence[Sequence[object]], left: int = 1) -> str:
     )
 
 
-def headline(scores: Scores) -> str:
-    low, high = map(percent, scores.interval)
-    line = f"{percent(scores.accuracy)} of {scores.examples} (95% interval {low} to {high})"
-    error = scores.calibration_error
-    return line if error is None else f"{line}, calibration error {error:.3f}"
-
-
-def by_class(scores: Scores) -> str:
-    """Accuracy for each class, beside its row of the confusion matrix or its commonest errors."""
-    columns = list(next(iter(scores.confusion.values())))
-    narrow = len(columns) <= WIDEST_MATRIX
-    rows: list[list[object]] = [
-        [
-            "class",
-            "examples",
-            "accuracy",
-            *([f"as {c}" for c in columns] if narrow else ["confused with"]),
-        ]
-    ]
-    for label, counts in scores.confusion.items():
-        errors = sorted(((n, c) for c, n in counts.items() if n and c != label), reverse=True)
-        confusions = counts.values() if narrow else [", ".join(f"{c} {n}" for n, c in errors[:3])]
-        own = scores.classes[label]
-        rows.append([label, own.examples, percent(own.accuracy), *confusions])
-    return table(rows)
-
-
-def threshold_rows(scores: Scores) -> tuple[Sequence[str], list[Sequence[object]]]:
-    """A heading, and the rows under it."""
-    return ("min_confidence", "coverage", "accuracy"), [
-        (t.min_confidence, percent(t.coverage), percent(t.accuracy)) for t in scores.thresholds
-    ]
-
-
 class Progress:
     """On standard error: a bar for each stage on a terminal, and else a line every few seconds."""
 
     def __init__(self) -> None:
         self._bar: tqdm[NoReturn] | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
 
     def __call__(self, what: str, done: int, total: int) -> None:
         if self._bar is None or self._bar.desc != what:

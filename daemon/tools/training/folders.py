@@ -1,107 +1,100 @@
-"""Puts a trained classifier's folder in place whole, or not at all."""
+"""Writes a trained model into its folder, which a server may be using."""
 
 import json
 import os
-import shutil
-import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from ....router.policy.compiled import LONG_DOC
-from ....router.policy.compiler import GATE_CHARS, VERSION, PolicyError, compile_policy
+from ....config.families import CLASSIFIER, OUTCOMES
+from ....router.policy.compiler import GATE_CHARS, VERSION, compile_policy
+from ....router.policy.syntax import PolicyError
+from ....router.wire import LONG_DOC, Json
 from ...core.policy_source import STARTER
 from ...errors import SetupError
 from ...system.logs import log
 
-TRAINED_FILES = ("classifier.safetensors", "outcomes.json", "outcomes.safetensors")
-"""Those of one kind of model must not outlive its replacement by the other."""
+MARKERS = (OUTCOMES.marker, CLASSIFIER.marker)
+MODEL_FILES = (*MARKERS, "outcomes.safetensors", "classifier.safetensors")
+PARTIAL = ".partial"
 
 
-def starter_policy(classes: Sequence[str], min_confidence: float) -> str:
-    policy = {
-        "version": VERSION,
-        "why": "A starting point: each class goes to a target of its own name, and doubtful "
+def starter_policy(classes: Sequence[str], min_confidence: float) -> bytes:
+    return _policy(
+        why="A starting point: each class goes to a target of its own name, and doubtful "
         "requests to the default. Put your own targets' names here.",
-        "min_confidence": min_confidence,
-        "default": "general",
-        "gate_chars": GATE_CHARS if LONG_DOC in classes else None,
-        "classes": {name: {"device": name} for name in classes},
-    }
-    return json.dumps(policy, indent=2, ensure_ascii=False) + "\n"
+        min_confidence=min_confidence,
+        default="general",
+        gate_chars=GATE_CHARS if LONG_DOC in classes else None,
+        classes={name: {"device": name} for name in classes},
+    )
 
 
-def outcomes_policy(targets: Sequence[str]) -> str:
-    policy = {
-        "version": VERSION,
-        "why": "A starting point. To proxy, give each target its url. A cost_weight, a default "
+def outcomes_policy(targets: Sequence[str]) -> bytes:
+    return _policy(
+        why="A starting point. To proxy, give each target its url. A cost_weight, a default "
         "or a target's price here replaces the one that training put in outcomes.json.",
-        "classes": {},
-        "targets": {name: {} for name in targets},
-    }
-    return json.dumps(policy, indent=2, ensure_ascii=False) + "\n"
+        classes={},
+        targets={name: {} for name in targets},
+    )
 
 
-@contextmanager
-def drafted(out: Path, classes: Sequence[str]) -> Iterator[Path]:
-    """A folder to fill, which then replaces `out`. The user's own files in `out` are kept."""
-    out = out.resolve()
-    if (
-        out.exists()
-        and not (out / "classifier.json").exists()
-        and (out.is_file() or any(out.iterdir()))
-    ):
+def check_folder(out: Path) -> None:
+    """Refuses, before any training, a folder that cannot be written or that holds no model."""
+    names = {name.removesuffix(PARTIAL) for name in os.listdir(out)} if out.is_dir() else set()
+    if out.is_file() or (names.isdisjoint(MARKERS) and not names <= {*MODEL_FILES, STARTER}):
         raise SetupError(
             f"--out: {out} exists and is not a trained classifier; choose a new folder"
         )
-    out.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=f".{out.name}.", dir=out.parent) as scratch:
-        (draft := Path(scratch, "new")).mkdir()
-        yield draft
-        if not out.exists():
-            draft.rename(out)
-            return
-        _keep_policy(out / STARTER, draft / STARTER, classes)
-        fresh = [*os.listdir(draft), *TRAINED_FILES]
-        shutil.copytree(
-            out,
-            draft,
-            symlinks=True,
-            dirs_exist_ok=True,
-            ignore=lambda at, _: fresh if at == str(out) else (),
-        )
-        old = out.rename(Path(scratch, "old"))
-        try:
-            draft.rename(out)
-        except BaseException:
-            old.rename(out)
-            raise
+    nearest = next(path for path in (out, *out.absolute().parents) if path.exists())
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+        raise SetupError(f"--out: cannot write in {nearest}")
+
+
+def install(out: Path, model: Mapping[str, bytes], starter: bytes, classes: Sequence[str]) -> None:
+    """Replaces only the model's own files, so a log that is open in the folder is not cut off.
+
+    Nothing is replaced until all are written, and the file that marks a model goes in last.
+    """
+    files = _policy_files(out / STARTER, starter, classes) | dict(model)
+    partial = {name: out / f"{name}{PARTIAL}" for name in sorted(files, key=MARKERS.__contains__)}
+    out.mkdir(parents=True, exist_ok=True)
+    try:
+        for name, path in partial.items():
+            path.write_bytes(files[name])
+        for name, path in partial.items():
+            path.replace(out / name)
+    finally:
+        for path in partial.values():
+            path.unlink(missing_ok=True)
+    for name in MODEL_FILES:  # those of the other kind of model
+        if name not in files:
+            (out / name).unlink(missing_ok=True)
+
+
+def _policy(**fields: object) -> bytes:
+    return json.dumps({"version": VERSION} | fields, indent=2, ensure_ascii=False).encode() + b"\n"
+
+
+def _policy_files(path: Path, starter: bytes, classes: Sequence[str]) -> dict[str, bytes]:
+    """An edited policy stays in force if it fits the new model, and is set aside if not."""
+    if not path.exists() or _is_unedited(old := path.read_bytes()):
+        return {STARTER: starter}
+    try:
+        compile_policy(old, classes)
+    except PolicyError as error:
+        aside = path.with_suffix(".old.json").name
+        log.warning("your policy no longer fits (%s); it is kept as %s", error, aside)
+        return {aside: old, STARTER: starter}
+    aside = path.with_suffix(".starter.json").name
+    log.info("your edited %s stays; the new starter is %s", STARTER, aside)
+    return {aside: starter}
 
 
 def _is_unedited(data: bytes) -> bool:
     try:
-        fields = json.loads(data)
+        fields: Json = json.loads(data)
         if "targets" in fields:
-            return data == outcomes_policy(list(fields["targets"])).encode()
-        return data == starter_policy(list(fields["classes"]), fields["min_confidence"]).encode()
+            return data == outcomes_policy(list(fields["targets"]))
+        return data == starter_policy(list(fields["classes"]), fields["min_confidence"])
     except (ValueError, KeyError, TypeError):
         return False
-
-
-def _keep_policy(old: Path, new: Path, classes: Sequence[str]) -> None:
-    """An edited policy stays in force if it can, and is set aside if it cannot."""
-    if not old.exists():
-        return
-    data = old.read_bytes()
-    if _is_unedited(data):
-        return
-    try:
-        compile_policy(data, classes)
-    except PolicyError as error:
-        aside = new.with_suffix(".old.json")
-        log.warning("your policy no longer fits (%s); it is kept as %s", error, aside.name)
-        aside.write_bytes(data)
-    else:
-        aside = new.rename(new.with_suffix(".starter.json"))
-        log.info("your edited %s stays; the new starter is %s", new.name, aside.name)
-        new.write_bytes(data)

@@ -3,10 +3,12 @@
 import csv
 import io
 import json
-import random
+from contextlib import suppress
 
 import pytest
 from harness import fake, refused, turnout
+from hypothesis import given
+from hypothesis import strategies as st
 
 from turnout.daemon.errors import SetupError
 from turnout.daemon.tools.datasets.labelled import read_examples
@@ -28,25 +30,28 @@ def read(tmp_path):
     return run
 
 
-def test_any_spreadsheet_export_gives_the_clean_result(read):
-    rng = random.Random(0)
-    for _ in range(300):
-        separator, text = rng.choice(",;\t|"), io.StringIO()
-        quoting, ending = rng.choice([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]), rng.choice(["\n", "\r\n"])
-        writer = csv.writer(text, delimiter=separator, quoting=quoting, lineterminator=ending)
-        order = rng.sample(range(3), 3)
-        rows = [[rng.choice(["text", " Text "]), rng.choice(["CLASS", "label"]), "note"]]
-        for subject, label in CLEAN:
-            rows += [
-                [subject, rng.choice([label, f" {label.upper()}\u00a0"]), "x"],
-                *[["", "", ""]] * rng.randrange(2),
-            ]
-        writer.writerows(rng.choice([[], [["Requests, by class"], []], [["[Export]"]]]))
-        writer.writerows([row[i] for i in order] for row in rows)
-        assert (
-            read(text.getvalue().encode(rng.choice(["utf-8", "utf-8-sig", "utf-16", "cp1252"])))
-            == CLEAN
-        )
+@given(
+    dialect=st.fixed_dictionaries(
+        {
+            "delimiter": st.sampled_from(",;\t|"),
+            "quoting": st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
+            "lineterminator": st.sampled_from(["\n", "\r\n"]),
+        }
+    ),
+    titles=st.sampled_from([[], [["Requests, by class"], []], [["[Export]"]]]),
+    header=st.sampled_from([["text", "label", "note"], [" Text ", "CLASS", "note"]]),
+    label=st.sampled_from([str, lambda name: f" {name.upper()}\u00a0"]),
+    after=st.sampled_from([[], [["", "", ""]], [["Total", "3", ""]]]),
+    order=st.permutations(range(3)),
+    encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "cp1252"]),
+)
+def test_any_spreadsheet_export_gives_the_clean_result(
+    read, dialect, titles, header, label, after, order, encoding
+):
+    rows = [header, *(row for text, name in CLEAN for row in ([text, label(name), "x"], *after))]
+    writer = csv.writer(text := io.StringIO(), **dialect)
+    writer.writerows([*titles, *([row[i] for i in order] for row in rows)])
+    assert read(text.getvalue().encode(encoding)) == CLEAN
 
 
 @pytest.mark.parametrize(
@@ -77,7 +82,8 @@ def test_request_bodies_and_numeric_labels(read):
     [
         (" \n", "empty"),
         ("text,class\n", "no examples"),
-        ("a,b\n1,2\n", 'no header names a "text"'),
+        ("a,class\n1,2\n", 'no header names a "text" column;'),
+        ("text\nalone\n", "line 2: there is no class"),
         ("text,class\nok,a\none, two,b\n", "line 3: 3 cells"),
         ('text,class\n"open,a\nnext,b\n', "line 2: a quote"),
         ('text,class\n"open,a\n"next, one",b\n', "line 2: a quote"),
@@ -122,17 +128,23 @@ def test_each_command_says_which_columns_it_read_and_takes_others(tmp_path):
     done = turnout("eval", file, *fake(), "--json", *flags)
     assert json.loads(done.stdout)["accuracy"] == 0 and "warning" not in done.stderr
     assert 'every example is "prose"' in refused("train", file, "--out", tmp_path / "m", *flags)
-    assert 'a "kind" column' in refused("measure", file, "--class-column", "kind")
+    assert 'no row has a "kind"' in refused("eval", file, *fake(), "--class-column", "kind")
 
 
-def test_a_quote_in_a_tsv_with_no_quoting_is_only_text(read):
-    rng = random.Random(2)
-    for _ in range(200):
-        texts = rng.choices(['"open', 'a 5"', '"Hi" she said', "plain", 'a "b" c', '"'], k=5)
-        expected = [(text, rng.choice("ab")) for text in texts]
-        order = rng.choice([1, -1])
-        lines = ["\t".join(row[::order]) for row in [("text", "class"), *expected]]
-        assert read("\n".join(lines)) == expected
+QUOTED = st.sampled_from(['"open', 'a 5"', '"Hi" she said', "plain", 'a "b" c', '"'])
+
+
+@given(st.lists(st.tuples(QUOTED, st.sampled_from("ab")), min_size=1), st.sampled_from([1, -1]))
+def test_a_quote_in_a_tsv_with_no_quoting_is_only_text(read, expected, order):
+    lines = ["\t".join(row[::order]) for row in [("text", "class"), *expected]]
+    assert read("\n".join(lines)) == expected
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "cp1252"])
+@pytest.mark.parametrize("layout", ["{0}\n{0}", "[{0},{0}]", "[\n{0},\n{0}\n]"])
+def test_a_log_saved_by_another_program(read, layout, encoding):
+    entry = '{"version":1,"time":"t","class":"a","source":"model","device":"d","text":"é"}'
+    assert read(layout.format(entry).encode(encoding)) == [("é", "a")] * 2
 
 
 def test_a_log_torn_anywhere_loses_only_the_torn_entry(read, caplog):
@@ -147,19 +159,16 @@ def test_a_log_torn_anywhere_loses_only_the_torn_entry(read, caplog):
             for line, content in logs.items():
                 caplog.clear()
                 assert read(content) == [("é1", "a"), ("é3", "a")]
-                assert f"line {line}: a torn entry" in caplog.text
+                assert f"torn or unreadable: line {line}" in caplog.text
 
 
-def test_any_bytes_give_examples_or_a_message(read):
-    rng, outcomes = random.Random(1), set()
-    for _ in range(1000):
-        data = bytearray(
-            rng.choice([b'text,class\n"a,b",c\nd,e\n', b'{"text":"a","class":"b"}\n' * 2])
-        )
-        for _ in range(2):
-            data[rng.randrange(len(data))] = rng.choice(b'\0\xff\r\n",{[ ')
-        try:
-            outcomes.add(bool(read(bytes(data))))
-        except SetupError:
-            outcomes.add("refused")
-    assert outcomes == {True, "refused"}
+@given(
+    st.sampled_from([b'text,class\n"a,b",c\nd,e\n', b'{"text":"a","class":"b"}\n' * 2]),
+    st.lists(st.tuples(st.integers(0, 99), st.sampled_from(b'\0\xff\r\n",{[ ')), max_size=3),
+)
+def test_any_bytes_give_examples_or_a_message(read, content, changes):
+    data = bytearray(content)
+    for place, byte in changes:
+        data[place % len(data)] = byte
+    with suppress(SetupError):
+        assert read(bytes(data))

@@ -1,23 +1,23 @@
 """Learning from outcomes, routing by them, and what is reported of it."""
 
 import json
-import random
 import shutil
 
 import numpy as np
 import pytest
 from fake_backend import Backend
 from harness import DATA, Daemon, Server, call, chat, fake, refused, turnout
+from hypothesis import given
+from hypothesis import strategies as st
 
 from turnout.daemon.errors import SetupError
-from turnout.daemon.tools.datasets.columns import CLASS, TEXT
-from turnout.daemon.tools.datasets.labelled import rows_of
-from turnout.daemon.tools.datasets.outcomes import holds_outcomes, layouts, trials_in
-from turnout.daemon.tools.evaluation.cost_quality import Goal, appraise, weight_for
-from turnout.daemon.tools.evaluation.frontier import Case, Frontier
+from turnout.daemon.tools.datasets.dataset import open_dataset
+from turnout.daemon.tools.datasets.outcomes import holds_outcomes, trials_in
+from turnout.daemon.tools.evaluation.cost_quality import Goal, assess, weight_for
+from turnout.daemon.tools.evaluation.frontier import Frontier, ScoredRequest
 from turnout.daemon.tools.evaluation.prices import prices_of
 from turnout.daemon.tools.reports import outcomes as report
-from turnout.daemon.tools.training.folders import drafted
+from turnout.daemon.tools.training.folders import install, starter_policy
 from turnout.router.policy.cost_model import CostModel
 from turnout.router.policy.target import Price, Target
 from turnout.scorers.training.regression import fit
@@ -71,7 +71,12 @@ def test_it_learns_who_gets_what_right_and_eval_agrees(trained, tmp_path):
         rival in said for rival in ("small alone", "random mix", "by length", "APGR is 0.75")
     )
     html = page.read_text()
-    assert "<polygon" in html and "&lt;b&gt;Big" in html and BIG not in html
+    assert (
+        "<polygon" in html
+        and "performance gap recovered" in html
+        and "&lt;b&gt;Big" in html
+        and BIG not in html
+    )
     assert "in the policy" in refused("eval", file, "--model", model, "--price", "small=2")
 
 
@@ -134,14 +139,14 @@ def test_the_proxy_takes_the_next_best_when_the_best_is_down(trained, policy):
 
 def test_shuffled_scores_show_no_gain_and_classes_can_take_the_folder_back(trained, tmp_path):
     rows, out = trials(range(10, 40)), shutil.copytree(trained[0], tmp_path / "m")
-    scores = random.Random(0).sample([row["scores"] for row in rows], len(rows))
+    scores = np.random.default_rng(0).permutation([row["scores"] for row in rows])
     file = write(tmp_path / "a", [row | {"scores": s} for row, s in zip(rows, scores, strict=True)])
     said = turnout("train", file, *PRICES, "--out", out, "--threads", 1).stdout
     assert "Routing does not pay: it shows no gain" in said and f"every request to {BIG}." in said
-    assert json.loads((out / "classifier.json").read_text())["version"] > 1  # as 0.1 checks
+    assert not (out / "classifier.json").exists()
 
-    with drafted(out, ["a", "b"]) as draft:
-        shutil.copytree(DATA / "formats/v1", draft, dirs_exist_ok=True)
+    files = {path.name: path.read_bytes() for path in (DATA / "formats/v1").glob("classifier.*")}
+    install(out, files, starter_policy("ab", 0), "ab")
     assert not list(out.glob("outcomes.*"))
 
 
@@ -185,17 +190,28 @@ def test_a_goal_or_the_model_says_that_rows_with_labels_too_are_outcomes(trained
 def test_scores_under_other_names_than_the_policys_do_not_pass_for_free():
     declared = {"small": Target(), "big": Target(price=Price(1, 1))}
     with pytest.raises(SetupError, match="as the policy does: small, big"):
-        prices_of(["SMALL", "BIG"], {}, declared)
+        prices_of(["tiny", "huge"], {}, declared)
+
+
+def test_a_hosted_target_with_no_price_is_not_free(tmp_path, policy):
+    file = write(tmp_path / "a", trials(range(20)))
+    targets = {"small": {"price": {"input": 1, "output": 1}}, BIG: {"hosted": True}}
+    flags = policy(default=BIG, targets=targets)
+    assert "its cost is unknown" in refused("train", file, "--out", tmp_path / "m", *flags)
+    assert "its cost is unknown" in refused("eval", file, *fake(), *flags)
+    flags = policy(default=BIG, targets=targets | {"small": {}})
+    turnout("eval", file, *fake(), *flags, "--report", page := tmp_path / "r.html")
+    assert all(words in page.read_text() for words in ("On 40 requests", "There were no prices"))
 
 
 @pytest.fixture
 def read(tmp_path):
     def run(content):
         (tmp_path / "file").write_text(content)
-        with rows_of(str(tmp_path / "file"), *layouts(TEXT, CLASS)) as rows:
-            if not holds_outcomes(rows, TEXT, CLASS):
+        with open_dataset(str(tmp_path / "file")) as data:
+            if not holds_outcomes(data):
                 return "classes"
-            found = trials_in("file", rows, TEXT)
+            found = trials_in(data, ["A"])
         return {(t.subject, name): score for t in found for name, score in t.scores.items()}
 
     return run
@@ -209,6 +225,7 @@ def read(tmp_path):
         "id,text,category,A,b\n7,NaN,law,0,0.5\n8,y,art,,1\n",
         "Trials\n\nPrompt;A;b\nNaN;FALSE;0,5\ny;n/a;100%\n",
         "text,urgent,scores.A,scores.b\nNaN,1,0,0.5\ny,0,,1\n",
+        "text,a,b\nNaN,0,0.5\ny,,1\nTotal,0,1.5\nAverage,0,0.75\n,0,1.5\n",
         "text,model,score\nNaN,A,0\nNaN,b,0.5\ny,b,1\n",
         "text\tscores\nNaN\t{'A': 0, 'b': 0.5}\ny\t{\"b\": 1}\n",
     ],
@@ -223,8 +240,9 @@ def test_a_file_of_classes_stays_one_and_a_bad_score_is_placed(read):
         "text,a,b\nx,0,1\ny,1,1\nz,7,1\n": "line 4: the score of a is '7'",
         "text,a,b\nx,3,1\ny,7,1\n": "it has them for b",
         "text,target,score\nx,a,1\nx,b,1\ny,B.,0\n": "'B.' and 'b' look like one target",
+        "id,a,b\n1,0,1\n": 'no header names a "text" column;',
         '{"text": "x", "scores": [1, 0]}': 'expected "scores" such as',
-        '{"version": 2, "text": "x", "scores": {}, "replies": {}}': "newer Turnout",
+        '{"version": 3, "text": "x", "scores": {}, "replies": {}}': "newer Turnout",
     }.items():
         with pytest.raises(SetupError, match=message):
             read(content)
@@ -253,24 +271,26 @@ def test_random_scores_on_few_rows_do_not_pass_for_a_gain():
     for _ in range(40):
         scores = 1.0 * (rng.random((40, 2)) < [0.5, 0.8])
         rows = zip(scores.tolist(), fit(features, scores).held_out.tolist(), strict=True)
-        cases = [Case(*(dict(zip(COSTS, own, strict=True)) for own in row), 0) for row in rows]
+        cases = [
+            ScoredRequest(*(dict(zip(COSTS, own, strict=True)) for own in row), 0) for row in rows
+        ]
         frontier = Frontier(cases, COSTS)
         weight = frontier.weights(2)[2]
-        paid += appraise(frontier, COSTS, frontier.choices(weight), weight, Goal(0)).pays
+        paid += assess(frontier, COSTS, frontier.choices(weight), weight, Goal(0)).pays
     assert paid <= 1
 
 
-def test_the_curve_is_made_of_the_choices_that_serving_makes():
-    rng = random.Random(0)
-    for _ in range(50):
-        prices = {name: rng.choice([0, 0.3, rng.random(), 1]) for name in "abcd"}
-        predictions = [{n: rng.choice([1, rng.random()]) for n in prices} for _ in range(20)]
-        frontier = Frontier([Case(p, p, 0) for p in predictions], prices)
-        weights = frontier.weights(10)
-        for weight in weights:
-            served = [CostModel(prices, weight).ranking(p)[0] for p in predictions]
-            assert frontier.choices(weight) == served
-        assert {prices[name] for name in served} == {min(prices.values())}
+def by_target(steps):
+    return st.fixed_dictionaries(dict.fromkeys("abcd", st.sampled_from(steps)))
+
+
+@given(by_target([0, 0.037, 0.3, 0.611, 1]), st.lists(by_target([0, 0.23, 0.59, 1]), min_size=1))
+def test_the_curve_is_made_of_the_choices_that_serving_makes(prices, predictions):
+    frontier = Frontier([ScoredRequest(p, p, 0) for p in predictions], prices)
+    for weight in frontier.weights(10):
+        served = [CostModel(prices, weight).ranking(p)[0] for p in predictions]
+        assert frontier.choices(weight) == served
+    assert {prices[name] for name in served} == {min(prices.values())}
 
 
 def simulated(rng, count, informed, missing=0.0):
@@ -280,15 +300,15 @@ def simulated(rng, count, informed, missing=0.0):
         chances = {"small": rng.uniform(0.2, 0.9), "big": 0.9}
         earned = {n: float(rng.random() < p) for n, p in chances.items() if rng.random() >= missing}
         guess = chances if informed else chances | {"small": rng.uniform(0.2, 0.9)}
-        cases.append(Case(earned, guess, rng.randrange(100)))
+        cases.append(ScoredRequest(earned, guess, int(rng.integers(100))))
     return Frontier(cases, COSTS)
 
 
 def test_chance_is_not_called_a_gain_and_intervals_hold_the_truth():
-    rng, paid, covered = random.Random(0), 0, 0
+    rng, paid, covered = np.random.default_rng(0), 0, 0
     for _ in range(40):
         blind = simulated(rng, 150, informed=False)
-        paid += appraise(blind, COSTS, blind.choices(0.4), 0.4).pays
+        paid += assess(blind, COSTS, blind.choices(0.4), 0.4).pays
         partial = simulated(rng, 300, informed=True, missing=0.3)
         low, high = partial.point(partial.choices(0.35 / 0.9), None).quality.interval
         covered += low <= (0.9 + 0.725) / 2 <= high  # the easier half goes to the small target
@@ -296,7 +316,7 @@ def test_chance_is_not_called_a_gain_and_intervals_hold_the_truth():
 
 
 def test_the_weight_meets_the_goal():
-    frontier = simulated(random.Random(1), 1000, informed=True)
+    frontier = simulated(np.random.default_rng(1), 1000, informed=True)
     best = frontier.quality["big"]
     cost, quality = frontier.outcome(frontier.choices(weight_for(frontier, Goal(0.9))))
     assert 0.9 * best <= quality < 0.915 * best and cost < 0.65
@@ -304,14 +324,14 @@ def test_the_weight_meets_the_goal():
         0.35 < frontier.outcome(frontier.choices(weight_for(frontier, Goal(budget=0.4))))[0] <= 0.4
     )
     weight = weight_for(frontier, Goal(0.5))
-    found = appraise(frontier, COSTS, frontier.choices(weight), weight, Goal(0.5))
+    found = assess(frontier, COSTS, frontier.choices(weight), weight, Goal(0.5))
     assert (found.pays, found.single, found.mean_gain.is_positive) == (False, "small", True)
 
 
 def test_it_says_when_spending_more_would_beat_every_target():
     scores = [{"small": n % 2, "big": 1 - n % 2} for n in range(40)]
-    frontier = Frontier([Case(own, own, 0) for own in scores], COSTS)
-    said = [report.as_text(appraise(frontier, COSTS, frontier.choices(w), w)) for w in (0, 9)]
+    frontier = Frontier([ScoredRequest(own, own, 0) for own in scores], COSTS)
+    said = [report.as_text(assess(frontier, COSTS, frontier.choices(w), w)) for w in (0, 9)]
     assert ["55.0% of the cost, routing reaches 1.000" in text for text in said] == [False, True]
 
 

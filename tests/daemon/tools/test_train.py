@@ -3,12 +3,13 @@
 import json
 import shutil
 
-import numpy as np
+import msgspec
+import psutil
 import pytest
-from harness import DATA, Daemon, chat, fake, refused, rows, turnout
+from harness import DATA, Daemon, Running, chat, eventually, fake, refused, rows, turnout
 
-from turnout.daemon.tools.evaluation.scores import Prediction, summarise, threshold_for, wilson
-from turnout.scorers.training.ridge import heads
+from turnout.daemon.tools.evaluation.intervals import mean_score
+from turnout.daemon.tools.evaluation.scores import Prediction, score, threshold_for
 
 
 def write(path, examples):
@@ -69,19 +70,20 @@ def test_what_cannot_be_trained_says_why(tmp_path, labels, message):
     assert message in refused("train", file, "--out", tmp_path)
 
 
-def test_closed_form_leave_one_out_is_what_refitting_gives():
-    rng = np.random.default_rng(0)
-    labels = np.arange(30) % 3
-    features = rng.standard_normal((30, 8)) + np.eye(8)[labels] * 2
-    x = (features - features.mean(0)) / ((features.std(0) + 1e-3) * 8**0.5)
-    x, y = np.c_[x, np.ones(30)], np.eye(3)[labels]
-    for head in heads(features, labels, 30):
-        penalty = np.diag([head.strength] * 8 + [0])
-        rest = [np.arange(30) != row for row in range(30)]
-        refit = np.array(
-            [x[~k][0] @ np.linalg.solve(x[k].T @ x[k] + penalty, x[k].T @ y[k]) for k in rest]
-        )
-        assert np.allclose(head.held_out / head.held_out.sum(1, keepdims=True), refit)
+def test_retraining_keeps_a_running_servers_log_and_a_killed_run_leaves_nothing(encoder, tmp_path):
+    file = write(tmp_path / "a", [r for r in split()[0] if r["class"] in ("docs", "ops")][::4])
+    old = shutil.copytree(DATA / "formats/v1", tmp_path / "m")
+    before = sorted(tmp_path.rglob("*"))
+    for out in (old, tmp_path / "new"):
+        with Running("train", file, "--out", out) as training:
+            eventually(psutil.Process(training.process.pid).children)
+            training.process.kill()
+    assert sorted(tmp_path.rglob("*")) == before
+
+    with Daemon(*fake(), "--log-decisions", old / "live.jsonl") as daemon:
+        assert turnout("train", file, "--out", old).returncode == 0
+        daemon.route("code")
+        eventually((old / "live.jsonl").read_text)
 
 
 def test_scores_on_predictions_worked_by_hand():
@@ -89,12 +91,13 @@ def test_scores_on_predictions_worked_by_hand():
         Prediction("b", "a", 0.55, 0.3),
         Prediction("b", "b", 0.55, 0.1),
     ]
-    scores = summarise(predictions)
+    scores = msgspec.to_builtins(score(predictions))
     assert (scores["accuracy"], scores["calibration_error"]) == (0.875, 0.05)
     assert scores["confusion"] == {"a": {"a": 6, "b": 0}, "b": {"a": 1, "b": 1}}
     assert {"min_confidence": 0.4, "coverage": 0.75, "accuracy": 1} in scores["thresholds"]
     assert [threshold_for(predictions, p) for p in (0.8, 0.9)] == [0, 0.31]
-    assert threshold_for(predictions[6:] * 5, 0.9) is None and wilson(90, 100) == (0.8256, 0.9448)
+    assert threshold_for(predictions[6:] * 5, 0.9) is None
+    assert mean_score([1.0] * 90 + [0.0] * 10).interval == (0.8256, 0.9448)  # Wilson's
 
 
 def test_eval_reports_gates_ci_and_writes_a_page_in_which_text_stays_text(tmp_path, policy):
@@ -116,6 +119,13 @@ def test_eval_reports_gates_ci_and_writes_a_page_in_which_text_stays_text(tmp_pa
     )
     assert "is an input" in refused("eval", file, "--report", file)
     assert 'has no class "implement"' in refused("eval", DATA / "dispatch.jsonl", *fake())
+
+
+def test_eval_follows_a_policy_that_reads_the_latest_turn(tmp_path, policy):
+    body = chat("Explain the history of the Roman empire", "ok", "code a parser for dates in Rust")
+    file = write(tmp_path / "a", [{"request": body, "class": "prose"}])
+    found = json.loads(turnout("eval", file, *fake(), *policy(reads="latest"), "--json").stdout)
+    assert found["mistakes"][0]["text"] == "code a parser for dates in Rust"
 
 
 @pytest.mark.parametrize("layout", ["laya", "gliner"])

@@ -1,6 +1,6 @@
 """Asks typed cases, again with each choice's options in other orders, and scores the answers."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,16 +9,15 @@ import msgspec
 from ....router.wire import Json, Question, as_text
 from ...core.service import Service
 from ...errors import SetupError
-from ...system.logs import log
-from ..datasets.typed_cases import Case
+from ..datasets.typed_cases import TypedCase
 from ..reports.terminal import percent, snippet, table
-from .routing import ask_all
+from .routing import ask_all, warn_of
 
 ORDERS: tuple[Callable[[list[Any]], list[Any]], ...] = (
     lambda options: options[::-1],
     lambda options: options[1:] + options[:1],
 )
-"""Besides the given one. A score's levels and a noul's sides have an order of their own."""
+"""The other orders in which a choice is asked. Scores and nouls have a fixed order."""
 
 
 class Tally(msgspec.Struct):
@@ -48,18 +47,15 @@ class TypedEvaluation(Tally, kw_only=True):
     questions: dict[str, Tally] = {}
 
 
-def evaluate(service: Service, cases: Sequence[Case]) -> TypedEvaluation:
+def evaluate(service: Service, cases: Sequence[TypedCase]) -> TypedEvaluation:
     replies = _ask_all(service, cases)
-    problems = Counter(own[0]["error"] for own in replies if "error" in own[0])
-    if problems.total() == len(cases):
-        raise SetupError(f"{cases[0].place}: {replies[0][0]['error']}")
-    for problem, count in problems.most_common(3):
-        log.warning("%d requests got no answers, which count as wrong: %s", count, problem)
+    problems = [own[0]["error"] for own in replies if "error" in own[0]]
+    if len(problems) == len(cases):
+        raise SetupError(f"{cases[0].place}: {problems[0]}")
+    warn_of(problems, "got no answers, which count as wrong")
 
     by_id: defaultdict[str, Tally] = defaultdict(Tally)
-    results = TypedEvaluation(
-        model=service.model.name, requests=len(cases), refused=problems.total()
-    )
+    results = TypedEvaluation(model=service.model.name, requests=len(cases), refused=len(problems))
     for case, own in zip(cases, replies, strict=True):
         for question in case.read:
             given, *others = (_decision(reply, question.id) for reply in own)
@@ -73,13 +69,13 @@ def evaluate(service: Service, cases: Sequence[Case]) -> TypedEvaluation:
     return results
 
 
-def _ask_all(service: Service, cases: Sequence[Case]) -> list[list[Json]]:
-    askings = [[{"state": c.state, "questions": own} for own in _askings(c)] for c in cases]
-    replies = iter(ask_all(service, [request for own in askings for request in own], "asking"))
-    return [[next(replies) for _ in own] for own in askings]
+def _ask_all(service: Service, cases: Sequence[TypedCase]) -> list[list[Json]]:
+    orderings = [[{"state": c.state, "questions": own} for own in _orderings(c)] for c in cases]
+    replies = iter(ask_all(service, [request for own in orderings for request in own], "asking"))
+    return [[next(replies) for _ in own] for own in orderings]
 
 
-def _askings(case: Case) -> list[Json]:
+def _orderings(case: TypedCase) -> list[Json]:
     """The questions as given, then in each other order. All are kept, as one can sway another."""
     choices = [q for q in case.read if _has_order(q)]
     most = max((len(q.labels) for q in choices), default=1)
