@@ -4,14 +4,12 @@ import argparse
 import os
 from collections.abc import Iterable, Sequence
 from importlib.util import find_spec
-from pathlib import Path
 
 import uvloop
 
-from ...router.policy.compiled import Policy
 from ..core.policy_source import policy_path
 from ..core.service import Service
-from ..core.state import default_state_file
+from ..core.state_path import state_path
 from ..models.names import resolve
 from ..system.logs import CONTROL_CHARACTERS
 from ..tools.discovery.installation import Line, describe_machine, describe_model, try_scorers
@@ -37,21 +35,21 @@ def run(args: argparse.Namespace) -> int:
     service = Service(settings, model)
     path = policy_path(settings.route_policy, model)
     _show([("policy", f"{path}; targets {', '.join(service.candidates(service.policy))}")])
-    findings = uvloop.run(_check(service.policy, path, args.state_file))
+    findings = uvloop.run(_check(service, args.state_file))
     _show(findings)
     _show(uvloop.run(try_scorers(service, model)))
     return 1 if args.strict and any(kind == "problem" for kind, _ in findings) else 0
 
 
-async def _check(policy: Policy, path: Path, state_file: str | None) -> Sequence[Line]:
+async def _check(service: Service, state_file: str | None) -> Sequence[Line]:
+    policy = service.policy
     if not (state_file or any(target.url for target in policy.targets.values())):
         return []
     if not find_spec("aiohttp"):
         return [("problem", 'the targets cannot be checked without the "http" extra')]
     from ..tools.discovery.checking import check_policy, check_state_file
 
-    state = Path(state_file).expanduser() if state_file else default_state_file(path)
-    return [*await check_policy(policy), await check_state_file(state)]
+    return [*await check_policy(policy), await check_state_file(state_path(state_file, service))]
 
 
 def _show(lines: Iterable[Line]) -> None:
