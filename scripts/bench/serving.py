@@ -13,9 +13,11 @@ import psutil
 
 @contextmanager
 def serve(policy: Path, *flags: str) -> Iterator[tuple[str, psutil.Process]]:
-    """Its address and process. Its log is `serve.log`, beside the policy."""
+    """Gives its address and process. Its log and its state file are beside the policy."""
     command = [sys.executable, "-P", "-m", "turnout", "serve", "--port", "0", *flags]
+    command += ["--state-file", str(policy.with_name("state.sqlite"))]
     log = policy.with_name("serve.log")
+    log.unlink(missing_ok=True)  # a server that is draining may still write to the old one
     with (
         log.open("w") as sink,
         subprocess.Popen([*command, "--route-policy", str(policy)], stderr=sink) as server,

@@ -18,10 +18,27 @@ def response(status: int, kind: str, body: str, headers: str = "") -> bytes:
     return f"{head}{headers}\r\n{body}".encode()
 
 
+def error(status: int, message: str) -> bytes:
+    return response(status, JSON, json.dumps({"error": {"message": message}}), AT_ONCE)
+
+
+AT_ONCE = "Retry-After: 0\r\n"
 BAD_REPLIES = {
-    **{str(n): response(n, JSON, "{}", "Retry-After: 0\r\n") for n in (429, 500, 502, 503, 529)},
-    "overflow": response(400, JSON, '{"error": {"type": "exceed_context_size_error"}}'),
-    "error event": response(200, STREAM, 'data: {"error": {"code": 500}}\n\n'),
+    **{str(n): error(n, "") for n in (401, 402, 403, 408, 429, 500, 502, 503, 522, 529)},
+    "no credit": error(400, "Your credit balance is too low."),
+    "no model": error(404, "model 'm' not found"),
+    "refused field": error(400, "Unsupported parameter: 'user'"),
+    "overflow": error(400, "The input is longer than the model's context length."),
+    "empty": response(200, JSON, ""),
+    "web page": response(200, "text/html", "<html></html>"),
+    "only an error": response(200, JSON, '{"error": {"code": 503}}', AT_ONCE),
+    "error event": response(200, STREAM, 'data: {"error": {"code": 503}}\n\n', AT_ONCE),
+    "late error": response(
+        200,
+        STREAM,
+        'data: {"choices": [{"delta": {"role": "assistant"}}]}\n\ndata: {"error": "no"}\n\n',
+        AT_ONCE,
+    ),
 }
 FAULTS = (*BAD_REPLIES, "hang", "crash", "refuse")
 
@@ -54,6 +71,9 @@ class Mock:
             return response(200, JSON, "{}")
         body: dict[str, Any] = json.loads(await reader.readexactly(int(length[1])))
         os.write(self._ledger, f"{self.name} {body['user']}\n".encode())
+        if self.name == "steady" and "poison" in body["messages"][0]["content"]:
+            self.met.append("poison")
+            return response(500, JSON, "{}")
         fault, self.fault, self.well = self.fault, None, not self.fault
         if not fault:
             said = json.dumps({"by": self.name, "model": body["model"], "user": body["user"]})

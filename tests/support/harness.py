@@ -168,5 +168,5 @@ def call(server, path, body=None, headers=None, method=None):
         connection.request(method or ("GET" if body is None else "POST"), path, data, headers or {})
         reply = connection.getresponse()
         reply.text = reply.read().decode()
-    reply.json = "json" in reply.headers.get("Content-Type", "") and json.loads(reply.text)
+    reply.json = "/json" in reply.headers.get("Content-Type", "") and json.loads(reply.text)
     return reply
