@@ -21,7 +21,10 @@ def _exception(name: str) -> re.Pattern[str]:
 
 NOT_A_SECRET, HARMLESS_NAME, CODE = map(_exception, ("values", "names", "code"))
 COMMON_WORDS = re.compile(rf"(?i)[\W_]*(?:(?:{_exception('words').pattern})[\W_]*){{1,6}}")
-PASSWORD_NAME = re.compile(r"pass(?:word|wd|phrase)|(?<![a-z])(?:pass|pwd?|secret)(?![a-z])")
+PASSWORD_NAME = re.compile(
+    r"pass(?:word|wd|phrase)|(?<![a-z])(?:pass|pwd?|psk|secret)(?![a-z])|pass$"
+)
+PROSE = ("password", "pass", "secret", "passphrase")
 NAME_END = re.compile(rb"[\w.-]*")
 WORD = re.compile(r"[A-Z]?[a-z]{2,}|[A-Z]{3,}(?![a-z])")
 UNPRONOUNCEABLE = re.compile(
@@ -31,6 +34,8 @@ RUN = re.compile(r"\d+|[A-Z][a-z]{2,}|[A-Z]+(?![a-z]{2})|[a-z]+")
 ONLY_WORDS = re.compile(r"[^\W\d]+(?:[-.:/][^\W\d]+)*[:.?]?")
 PASSPHRASE = re.compile(r"[a-z]{3,}(?:[- ][a-z]{3,}){2,}")
 KEY_ALPHABET = re.compile(r"[!#-&(-+\--:=?-Z^_a-z|~]+")
+# What follows a value in a query, a connection string or a sentence.
+SURROUNDINGS = re.compile(r"[&;,][A-Za-z_][\w.-]{1,40}=|[.,;)\]}]{1,9}$")
 KEY_LINE = re.compile(rb"\\+[nr]|([A-Za-z0-9/][A-Za-z0-9+/]{7,}={0,2})|(--- ?END|\0)")
 
 
@@ -66,16 +71,17 @@ def _assignment(match: Any) -> Iterator[str]:
     if quoted := value[0] in "\"'":
         value = value[1:-1]
     elif not in_environment:
+        value = value.partition("</")[0].lstrip("`")
         if CODE.match(value[:HEAD_CHARS]) and not _alternates(value):
             return
-        value = _without_surroundings(value, joint)
+        value = SURROUNDINGS.split(value, maxsplit=1)[0]
     if not _could_be_real(value):
         return
     if not PASSWORD_NAME.search(name) or len(value) > HEAD_CHARS:
-        found = _could_be_key(value, shortest=32 if name in ("key", "sig", "auth") else 16)
-    elif joint.strip(b"\"' ,") or written.startswith("--"):
+        found = _could_be_key(value, shortest=32 if name in ("key", "sig", "signature") else 16)
+    elif joint.strip(b"\"' ,(") or written.startswith("--") or name not in PROSE:
         found = _could_be_password(value, sure=in_environment or (quoted and written.isupper()))
-    else:  # Only a space or a comma joins them, so this may be prose or a list.
+    else:  # A plain word with no sign after it may be part of a sentence or a list.
         found = _could_be_key(value, shortest=8)
     if found:
         yield value.rstrip("\\")
@@ -95,12 +101,6 @@ def _private_key(match: Any) -> Iterator[str]:
 
 def _text(data: bytes) -> str:
     return data[: MAX_SECRET_CHARS + 1].decode(errors="ignore")
-
-
-def _without_surroundings(value: str, joint: bytes) -> str:
-    """Cuts off the rest of an XML element, a query, a connection string or a sentence."""
-    end = "</" if joint == b">" else r"[&;,][A-Za-z_][\w.-]{1,40}=|[.,;)\]}]{1,9}$"
-    return re.split(end, value.lstrip("`"), maxsplit=1)[0]
 
 
 def _could_be_real(value: str) -> bool:

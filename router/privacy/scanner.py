@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterable, Iterator
 from functools import cached_property
-from itertools import islice
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -147,18 +146,19 @@ class _Search:
         return hits
 
     def _values(self, detector: "Detector", data: bytes, as_sent: bool) -> Iterator[str]:
-        pattern, values = detector
-        for match in islice(compile_pattern(pattern).finditer(data), self._candidates_left):
+        pattern, start = compile_pattern(detector.pattern), 0
+        while match := pattern.search(data, start):
             self._candidates_left -= 1
-            for value in values(match):
-                # In JSON, such as a tool's arguments, the secret is what the escapes stand for.
-                if not (as_sent and "\\" in value and _in_json_line(data, match.start())):
-                    yield value
-            if len(self._secrets) > MAX_SECRETS:
-                self._candidates_left = 0
-                break
-        if not self._candidates_left:
-            self._secrets.add(UNCHECKED)
+            if self._candidates_left < 0 or len(self._secrets) > MAX_SECRETS:
+                self._secrets.add(UNCHECKED)
+                return
+            values = [*detector.values(match)]
+            # A value that is no secret may be the name of the next: key="ApiKey" value="..."
+            start = match.end() if values else max(match.start(pattern.groups), match.end() - 40)
+            start = max(start, match.start() + 1)
+            # In JSON, such as a tool's arguments, the secret is what the escapes stand for.
+            escaped = as_sent and b"\\" in match[0] and _in_json_line(data, match.start())
+            yield from (value for value in values if not (escaped and "\\" in value))
 
     def _add(self, value: str, place: Place, source: str) -> None:
         # A mask allows for escaped signs, but not for escaped letters and digits.
