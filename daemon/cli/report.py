@@ -6,12 +6,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
 
-from ...router.wire import encode
 from ...router.wire.logs import LoggedRequest
 from ..core.totals import MAIN_KEY, Totals
 from ..tools.reports.terminal import percent, snippet, table
 from ..tools.reports.traffic import Group, Spread, Summary, read_requests, summarise
 from .options import Parser
+from .printing import print_json
 
 CONVERSATIONS_SHOWN = 10
 
@@ -26,7 +26,7 @@ def configure(parser: Parser) -> None:
 def run(args: argparse.Namespace) -> int:
     summary = summarise(_requests(args.files))
     if args.json:
-        print(encode(summary).decode())
+        print_json(summary)
     else:
         print("\n\n".join(_paragraphs(summary)))
     return 0
