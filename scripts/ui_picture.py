@@ -1,4 +1,4 @@
-"""Pictures of /ui in Chromium. The classifier is real; the targets are mocks, and one goes down.
+"""Takes pictures of /ui in Chromium, with the real classifier in front of mock targets.
 
 Usage: ui_picture.py FOLDER. docs/ui.png is its wide-light.png, and the report in
 docs/guides/traffic.md is of its requests.jsonl.
@@ -7,6 +7,7 @@ docs/guides/traffic.md is of its requests.jsonl.
 import json
 import random
 import sys
+import tempfile
 import time
 from contextlib import ExitStack
 from pathlib import Path
@@ -26,12 +27,21 @@ PROMPTS = (
     "Explain how vaccines train the immune system.",
     "Summarise this report:\n\n" + "Sales rose in the north, and fell in the south. " * 400,
 )
+COMPLAINTS = ("That is wrong.", "No, it is still wrong.", "That is still wrong.")
+TOOL = {"type": "function", "function": {"name": "search", "parameters": {"type": "object"}}}
 TARGETS = {
-    "cloud": {"model": "big", "context": 200_000, "price": {"input": 2.5, "output": 10}},
+    "cloud": {
+        "model": "big",
+        "context": 200_000,
+        "hosted": True,
+        "price": {"input": 2.5, "output": 10},
+        "budget": {"day": 1, "month": 20},
+    },
     "coder": {"model": "qwen2.5-coder:7b", "context": 32_768},
     "small": {"model": "llama3.2:1b", "context": 4096, "tools": False},
 }
-VIEWS = {"wide": 1200, "narrow": 380}
+KEYS = {"TURNOUT_API_KEY": "main", "CI_KEY": "ci"}
+WIDTHS = {"wide": 1280, "narrow": 390}
 rng = random.Random(0)
 
 
@@ -39,7 +49,7 @@ class Mock(Program):
     def generate(self, body):
         time.sleep(rng.uniform(0.01, 0.05))
         usage = {"prompt_tokens": len(str(body)) // 4, "completion_tokens": rng.randint(8, 600)}
-        return 200, {"choices": [], "usage": usage}
+        return 200, {"choices": [{"message": {"content": "An answer."}}], "usage": usage}
 
 
 def main(folder: Path) -> None:
@@ -48,32 +58,43 @@ def main(folder: Path) -> None:
         policy = {
             "default": "cloud",
             "long_requests": "read",
-            "classes": {"code": {"device": "coder"}, "short": {"device": "small"}},
+            "keys": {"ci": {"env": "CI_KEY", "budget": {"day": 0.1}}},
+            "classes": {
+                "code": {"device": "coder", "escalate_to": "cloud"},
+                "short": {"device": "small"},
+            },
             "targets": {name: own | {"url": mocks[name].url} for name, own in TARGETS.items()},
         }
         (folder / "policy.json").write_text(json.dumps(policy))
         log = folder / "requests.jsonl"
         log.unlink(missing_ok=True)
-        server = stack.enter_context(
-            Server("--route-policy", folder / "policy.json", "--log-requests", log)
-        )
-        browser = stack.enter_context(Browser())
-        browser.open(f"{server.url}/ui")
-        eventually(lambda: browser.text("#targets"))
-        browser.type("#pasted", "Write a bash script that renames photos by date.")
-        browser.click("button")
+        state = Path(stack.enter_context(tempfile.TemporaryDirectory()), "state")
+        flags = "--route-policy", folder / "policy.json", "--log-requests", log
+        server = stack.enter_context(Server(*flags, "--state-file", state, env=KEYS))
+
+        def send(body, key="main"):
+            call(server, "/v1/chat/completions", body, {"x-api-key": key})
 
         for text in rng.choices(PROMPTS, k=60):
-            call(server, "/v1/chat/completions", chat(text))
+            send(chat(text), rng.choice(["main", "main", "ci"]))
+        send(chat(PROMPTS[2], *(turn for text in COMPLAINTS for turn in ("Try this.", text))))
+        send(chat(PROMPTS[4], tools=[TOOL]))
         mocks["small"].__exit__()
-        for text in (PROMPTS[3], PROMPTS[5], PROMPTS[0]):
-            call(server, "/v1/chat/completions", chat(text))
-        eventually(lambda: "63" in browser.text("#figures b"))
+        for text in (PROMPTS[3], PROMPTS[0]):
+            send(chat(text))
 
-        for view, width in VIEWS.items():
+        browser = stack.enter_context(Browser())
+        browser.open(f"http://me:main@127.0.0.1:{server.port}/ui")
+        eventually(lambda: "64" in browser.text("#figures b"))
+        browser.click("details:nth-child(2) summary")
+        browser.type("#pasted", "What is the capital of Peru?")
+        browser.click("#ask button")
+        eventually(lambda: browser.text("#explanation"))
+        browser.evaluate("document.activeElement.blur(); scrollTo(0, 0)")
+        for view, width in WIDTHS.items():
             for scheme in ("light", "dark"):
-                browser.resize(width, 1060 if view == "wide" else 2000, scheme)
-                browser.evaluate("document.activeElement.blur(); scrollTo(0, 0)")
+                browser.resize(width, 900, scheme)
+                browser.resize(width, browser.evaluate("document.body.offsetHeight"), scheme)
                 (folder / f"{view}-{scheme}.png").write_bytes(browser.screenshot())
 
 
