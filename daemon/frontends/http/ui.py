@@ -113,7 +113,7 @@ class LivePage:
         policy = self._service.policy
         target, rows = policy.targets.get(name, Target()), policy.rows.items()
         roles = [label for label, row in rows if name in row.targets]
-        roles += [f"{label}, escalated" for label, row in rows if name in row.escalate_to]
+        roles += [f"escalated {label}" for label, row in rows if name in row.escalate_to]
         return {
             "name": name,
             "model": target.model,

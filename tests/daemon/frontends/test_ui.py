@@ -132,7 +132,8 @@ def test_totals_budgets_and_failures(browser, server):
     for text in ("short", "short", "short", f"code {MARKUP}"):
         page.send(chat(text), "ci-key")
     page.shows("#figures", "4,800 in, 1,200 out", "75% less than 0.1200", "Failovers\n1")
-    page.shows("#traffic", "short\t", "3\t0\t0.0900", LONG_NAME, "spent: 0.0300 of 0.03")
+    page.shows("#traffic", "short\t", "3\t0\t0.0900", LONG_NAME)
+    page.shows("#keys", "ci\t", "spent: 0.0300 of 0.03")
     page.shows("#targets", MARKUP, "0.0300 of 50")
     page.shows(".failures", "refused", ":")
 
@@ -154,7 +155,7 @@ def test_rows_say_why(page):
     for request_id, texts in requests.items():
         page.opens(request_id, *texts)
         assert page.fits()
-    page.shows("#traffic", "repeated complaint")
+    page.shows("#escalations", "repeated complaint")
     assert page.browser.evaluate("document.querySelectorAll('img, h3 b').length") == 0
 
     page.browser.type("#filter", "SHORT tools")

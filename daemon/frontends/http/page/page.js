@@ -149,7 +149,7 @@ function notes({ totals, by }) {
 
 function budgetMeter({ kind, name, period, limit, spent }) {
   const tone = spent >= limit ? "bad" : spent >= 0.8 * limit ? "wary" : "good";
-  const title = `${kind === "key" ? `${name}, ` : "Budget "}${PERIODS[period]}`;
+  const title = `${kind === "key" ? `Budget of ${name} ` : "Budget "}${PERIODS[period]}`;
   const state = `${spent >= limit ? "spent: " : ""}${amount(spent)} of ${limit}`;
   return el(
     "div.budget",
@@ -197,9 +197,9 @@ function targetCards({ budgets }) {
   return [...targets.map((target) => targetCard(target, budgets)), !targets.some((target) => target.state) && hint];
 }
 
-function trafficTables({ totals, by, cells, escalations, budgets }) {
-  /** A bar for the requests that share this value of `field`, coloured by target. */
-  const chart = (field) => (own) => {
+/** A table of the totals for each value of one of a cell's fields, with bars that are coloured by target. */
+function breakdown({ by, cells }, field, heading, name = (own) => own.name) {
+  const chart = (own) => {
     const shares = new Map();
     for (const { target, requests } of cells.filter((cell) => cell[field] === own.name && cell.requests)) {
       shares.set(target, (shares.get(target) ?? 0) + requests / by[field][0].requests);
@@ -207,33 +207,39 @@ function trafficTables({ totals, by, cells, escalations, budgets }) {
     const piece = ([target, share]) => Object.assign(coloured(segment(share), target), { title: target });
     return el("div.bar", [...shares].map(piece));
   };
-  const breakdown = (heading, field, name = (own) => own.name) =>
-    table(
-      [
-        [heading, "", name],
-        ["", "chart", chart(field)],
-        ["Requests", "number", (own) => count(own.requests)],
-        ["Cost", "number", costOf],
-        ["On default", "number.extra", defaultCostOf],
-      ],
-      by[field],
-    );
-  const reasons = [
-    ["Escalated for", "", ([reason]) => reason],
+  const columns = [
+    [heading, "", name],
+    ["", "chart", chart],
+    ["Requests", "number", (own) => count(own.requests)],
+    ["Cost", "number", costOf],
+    ["On default", "number.extra", defaultCostOf],
+  ];
+  return table(columns, by[field]);
+}
+
+function trafficPanel(data) {
+  const { requests, masked } = data.totals;
+  if (!requests) return el("p.quiet", 'Nothing yet. Send a request for the model "auto".');
+  return [
+    breakdown(data, "label", "Class"),
+    breakdown(data, "target", "Target", (own) => named(own.name)),
+    masked > 0 && el("p.quiet", `Secrets were masked in ${counted(masked)}.`),
+  ];
+}
+
+function keysPanel(data) {
+  const budgets = data.budgets.filter(({ kind }) => kind === "key");
+  const isUsed = data.by.key.some((own) => own.name !== "(main)");
+  if (!isUsed && !budgets.length) return [];
+  return [el("h2", "Keys"), isUsed && breakdown(data, "key", "Key"), ...budgets.map(budgetMeter)];
+}
+
+function escalationsPanel({ escalations }) {
+  const columns = [
+    ["Reason", "", ([reason]) => reason],
     ["Requests", "number", ([, requests]) => count(requests)],
   ];
-  const keyBudgets = budgets.filter(({ kind }) => kind === "key");
-  const tables = [
-    breakdown("Class", "label"),
-    breakdown("Target", "target", (own) => named(own.name)),
-    by.key.some((own) => own.name !== "(main)") && breakdown("Key", "key"),
-    escalations.length > 0 && table(reasons, escalations),
-    totals.masked > 0 && el("p.quiet", `Secrets were masked in ${counted(totals.masked)}.`),
-  ];
-  return [
-    el("div", totals.requests ? tables : el("p.quiet", 'Nothing yet. Send a request for the model "auto".')),
-    keyBudgets.length > 0 && el("div", el("h2", "Budgets of keys"), keyBudgets.map(budgetMeter)),
-  ];
+  return escalations.length ? [el("h2", "Escalations"), table(columns, escalations)] : [];
 }
 
 // Recent requests
@@ -369,7 +375,9 @@ async function refresh() {
   show("figures", figures(data));
   show("notes", notes(data));
   show("targets", targetCards(data));
-  show("traffic", trafficTables(data));
+  show("traffic", trafficPanel(data));
+  show("keys", keysPanel(data));
+  show("escalations", escalationsPanel(data));
   addRequests(data);
   showLink(...(data.ready ? ["live", "good"] : ["classifier down", "wary"]));
 }
