@@ -326,7 +326,7 @@ function applyFilter() {
   const [rows, words] = [[...byId("requests").children], byId("filter").value.toLowerCase().split(/\s+/)];
   for (const row of rows) {
     const ids = [row.request.id, row.request.conversation];
-    const matches = (word) => row.words.includes(word) || (word.length > 3 && ids.some((id) => id?.startsWith(word)));
+    const matches = (word) => row.words.includes(word) || (word.length > 5 && ids.some((id) => id?.includes(word)));
     row.hidden = !words.every(matches);
   }
   const shown = rows.filter((row) => !row.hidden).length;
