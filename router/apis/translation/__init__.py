@@ -79,7 +79,8 @@ class Translation:
             endpoint,
             streamed,
             id,
-            model,
+            # Claude Code drops the reasoning of a reply that names another model than it asked for.
+            str(body.get("model", model)) if endpoint.api == "messages" else model,
             created,
             request.wants_usage,
             request.hides_reasoning,

@@ -1,6 +1,7 @@
 """A request in terms that all the APIs share. Each API is read into this, or written from it."""
 
 import re
+from collections import defaultdict, deque
 from dataclasses import dataclass, field
 from hashlib import blake2b
 from typing import Any, Literal, TypeVar
@@ -174,7 +175,7 @@ def with_error_mark(result: Result) -> list[Part]:
 
 def arranged(turns: list[Turn]) -> list[Turn]:
     """The turns as a strict chat template wants them: at most one system turn, which is first,
-    and then user and assistant by turns. Each call has its own id, which its result names.
+    and then user and assistant by turns.
 
     A turn depends only on those before it, so a longer history begins with the same bytes.
     """
@@ -216,30 +217,31 @@ def _as_note(parts: list[Part]) -> list[Part]:
 
 
 def _pair_calls(turns: list[Turn]) -> None:
-    """Gemini's and Ollama's calls may have no ids, and some servers use one id in every turn."""
-    used: set[str] = set()
-    waiting: dict[tuple[str, str | None], list[str]] = {}
+    """Gives each call an id of its own, and puts the results in the order of their calls.
+
+    Gemini's and Ollama's calls may have no id, and some servers use the same in every turn. Many
+    templates show no ids, so the model pairs results with calls by their order.
+    """
+    places: dict[str | None, int] = {}
     answered: set[str] = set()
+    waiting: dict[tuple[str, str | None], deque[str]] = defaultdict(deque)
     for turn in turns:
         if turn.calls:
-            waiting = {}
+            waiting.clear()
         for call in turn.calls:
-            keys = ("id", call.id), ("name", call.name), ("any", None)
-            if not call.id or call.id in used:
-                call.id = f"call{len(used):05}"  # nine letters and digits, as Mistral demands
-            used.add(call.id)
+            keys = ("id", call.id), ("name", call.name), ("name", None)
+            if not call.id or call.id in places:
+                call.id = f"call{len(places):05}"  # nine letters and digits, as Mistral demands
+            places[call.id] = len(places)
             for key in keys:
-                waiting.setdefault(key, []).append(call.id)
-        for ids in waiting.values() if turn.calls else ():
-            ids.reverse()
+                waiting[key].append(call.id)
         for result in turn.results:
-            key = ("name", safe_name(result.name)) if result.name else ("any", None)
-            ids = waiting.get(("id", result.call_id) if result.call_id else key, [])
-            if result.call_id and not ids and result.name:
-                ids = waiting.get(key, [])
-            while ids and ids[-1] in answered:
-                ids.pop()
-            result.call_id = ids[-1] if ids else result.call_id
+            named = waiting["name", safe_name(result.name) if result.name else None]
+            ids = waiting["id", result.call_id] if result.call_id else named
+            while ids and ids[0] in answered:
+                ids.popleft()
+            result.call_id = ids[0] if ids else result.call_id
             if not result.call_id:
                 raise invalid("the request has a tool result that follows no call")
             answered.add(result.call_id)
+        turn.results.sort(key=lambda result: places.get(result.call_id, len(places)))

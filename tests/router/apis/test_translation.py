@@ -127,6 +127,16 @@ def test_a_failed_result_says_so_and_its_image_follows():
     assert user["role"] == "user" and user["content"][1]["image_url"]["url"].endswith(PNG)
 
 
+def test_results_are_in_the_order_of_their_calls():
+    turns = [*HELLO, ("assistant", "", [("a", "read", {}, "1"), ("b", "write", {}, "2")])]
+    claude, ollama = request("messages", turns), request("ollama", turns)
+    claude["messages"][-1]["content"].reverse()
+    ollama["messages"][-2:] = ollama["messages"][:-3:-1]
+    for api, body in ("messages", claude), ("ollama", ollama):
+        results = job(api, body).body["messages"][-2:]
+        assert [(m["tool_call_id"], m["content"]) for m in results] == [("a", "1"), ("b", "2")]
+
+
 def test_a_deferred_tool_is_sent_once_it_has_been_found():
     body = request("messages", STEP)
     body["tools"][1]["defer_loading"] = True
