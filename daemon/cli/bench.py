@@ -3,10 +3,10 @@
 import argparse
 import itertools
 import json
-import statistics
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import fields
 
+from ...router.percentiles import latency
 from ...router.wire import Json
 from ..errors import SetupError
 from ..settings import Settings
@@ -28,14 +28,6 @@ def one_liners() -> Iterator[Json]:
     """Requests that all differ, so that none is cached."""
     for number, text in enumerate(itertools.cycle(REQUESTS), start=2):
         yield {"state": text.format(number)}
-
-
-def percentiles(times: Sequence[float]) -> dict[str, float]:
-    ordered = sorted(times)
-    return {
-        "p50_ms": round(statistics.median(ordered), 4),
-        "p99_ms": round(ordered[int(0.99 * len(ordered))], 4),
-    }
 
 
 def configure(parser: Parser) -> None:
@@ -72,7 +64,7 @@ def run(args: argparse.Namespace) -> int:
             "scorers": daemon.greeting["scorers"],
             "ready_s": round(daemon.ready_s, 2),
             "resident_mb": round(daemon.resident_mb()),
-            **{kind: percentiles(values) for kind, values in times.items()},
+            **{kind: latency(values) for kind, values in times.items()},
             "sequential_per_s": round(1000 * count / sum(times["uncached"]), 1),
             "pipelined_per_s": round(1000 * count / piped_ms, 1),
         }

@@ -20,12 +20,12 @@ from ...router.policy.compiled import Policy
 from ..core.config import ServerConfig
 from ..errors import SetupError
 from ..system.logs import log
-from .replies import ROUTE_HEADER, HttpError, is_page
+from .replies import REQUEST_ID_HEADER, ROUTE_HEADER, HttpError, is_page
 
 KEY_NAME = web.RequestKey[str | None]("key")
 """Holds the name of a request's key, which is None for the main key or for no key."""
 KEY_HEADERS = ("authorization", "x-api-key", "x-goog-api-key", "api-key")
-EXPOSED_HEADERS = f"{ROUTE_HEADER}, X-Turnout-Request-Id, Retry-After"
+EXPOSED_HEADERS = f"{ROUTE_HEADER}, {REQUEST_ID_HEADER}, Retry-After"
 PREFLIGHT_S = 600
 
 
@@ -66,7 +66,7 @@ class Authenticator:
             response.headers.add("Vary", "Origin")
 
     def _load_keys(self, policy: Policy) -> list[str]:
-        """Returns why each key that had to be left out was."""
+        """Returns a message for each key that had to be left out."""
         self._needs_key = bool(self._main_key or policy.keys)
         self._names: dict[bytes, str | None] = {}
         """By the key's digest, so that the time of a lookup tells nothing about a key."""

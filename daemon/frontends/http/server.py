@@ -5,7 +5,7 @@ import os
 import resource
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing, suppress
-from functools import partial
+from functools import cache, partial
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
@@ -32,6 +32,7 @@ from .listener import Listener
 from .metrics import Metrics
 from .ui import LivePage
 
+TYPESAFE_PATHS = ("/v1/systemone", "/v1/models")
 CUT_OFF_S = 0.1
 """How long a handler that outlasted the drain has to finish, and again to be cancelled."""
 
@@ -51,7 +52,7 @@ def create_service(config: ServerConfig, model: Model | None = None) -> Service:
 
 
 class Server:
-    """Made on the event loop, once the service has started."""
+    """Create it on the event loop, once the service has started."""
 
     def __init__(
         self, service: Service, config: ServerConfig, store: Store, mask_key: bytes
@@ -63,6 +64,7 @@ class Server:
         assert service.budgets
         pool = self._pool = service.health = Pool(service.policy, service.clock)
         self._metrics = Metrics(service, pool, service.budgets)
+        self._response_counter = cache(self._metrics.responses.labels)
         self._page = LivePage(service, pool, service.budgets)
         self._uploads = Uploads(config.upload_timeout_s)
         self._recorder = Recorder(config.record, config.record_share) if config.record else None
@@ -155,10 +157,11 @@ class Server:
             self._listener.request_ended(request.protocol)
         if self._listener.draining:
             response.force_close()
-        if not response.prepared:
-            response.headers["x-typesafe-request-id"] = f"req_{os.urandom(12).hex()}"
         route = request.match_info.route.resource
-        self._metrics.responses.labels(route.canonical if route else "other", response.status).inc()
+        path = route.canonical if route else "other"
+        if path in TYPESAFE_PATHS:
+            response.headers["x-typesafe-request-id"] = f"req_{os.urandom(12).hex()}"
+        self._response_counter(path, response.status).inc()
         return response
 
 

@@ -90,8 +90,9 @@ def test_explain_shows_what_was_read_left_out_and_refused(tmp_path, policy):
 
 
 def test_route_prints_no_control_character(policy):
-    text = "code \x9b31m\x1b\x7f"
-    assert "code \\x9b31m\\u001b\\x7f" in turnout("route", *fake(), "--explain", text).stdout
+    text = "code \x9b31m\x1b\x7f\u202e\u2066\u200b\U000e0041"
+    shown = "code \\x9b31m\\u001b\\x7f\\u202e\\u2066\\u200b\\U000e0041"
+    assert shown in turnout("route", *fake(), "--explain", text).stdout
     line = turnout("route", *fake(), "--explain", "--json", text).stdout
     assert line.strip().isprintable() and json.loads(line)["explain"]["text"] == text
     assert refused("route", *policy(classes={text: 1}), "x").replace("\n", "").isprintable()

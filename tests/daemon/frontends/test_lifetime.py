@@ -62,8 +62,9 @@ def test_a_new_server_takes_the_port_while_the_old_one_finishes_what_it_has(paus
 
 
 @pytest.mark.parametrize(("drain_s", "signals"), [(0.3, 1), (3600, 2)])
-def test_the_drain_ends_at_its_limit_or_at_a_second_signal(paused, drain_s, signals):
-    with Server(*paused[0], "--drain-s", drain_s) as server:
+def test_the_drain_ends_at_its_limit_or_at_a_second_signal(paused, drain_s, signals, tmp_path):
+    log = tmp_path / "log"
+    with Server(*paused[0], "--drain-s", drain_s, "--log-requests", log) as server:
         stream = open_stream(server)
         for _ in range(signals):
             server.process.terminate()
@@ -71,6 +72,7 @@ def test_the_drain_ends_at_its_limit_or_at_a_second_signal(paused, drain_s, sign
         assert server.process.wait(20) == 0 and "cutting off 1" in server.log
         with pytest.raises(http.client.IncompleteRead):
             stream.read()
+    assert json.loads(log.read_text())["complete"] is False
 
 
 def test_sighup_reopens_the_logs_and_keeps_the_old_file_if_it_must(paused, tmp_path):
