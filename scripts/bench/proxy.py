@@ -97,8 +97,8 @@ class Streamer:
         return response
 
     async def cpu_ms(self, session: aiohttp.ClientSession, gateway: Gateway) -> float:
-        async def listen(delay: float) -> None:
-            await asyncio.sleep(delay)
+        async def listen(number: int) -> None:
+            await asyncio.sleep(number / 1000)
             body = json.loads(chat_turn()) | {"stream": True}
             async with session.post(f"http://127.0.0.1:{gateway.port}{CHAT}", json=body) as reply:
                 assert (await reply.read()).count(b"word") == CHUNKS + 1

@@ -87,7 +87,7 @@ class Chaos:
         assert readers <= set(PRIVATE_ROW), f"private text reached {readers}"
         paid_for = [self._texts[int(n)] for by, n in read if by == "paid"]
         assert paid_for and all("poison" in text for text in paid_for), (
-            "healthy traffic was paid for"
+            "a healthy request cost money"
         )
         assert self._faults.total() >= least_faults, "the traffic ended before the faults did"
         assert self._answers["left"] and self._answers["right"], "nothing was swapped"
