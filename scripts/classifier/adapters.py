@@ -1,7 +1,6 @@
 """Trains a low-rank adapter on the encoder's first layers, under linear heads.
 
-Sequences are packed into rows of one length, so that nothing is spent on padding and every step
-has the same shapes, which the CPU's bfloat16 products need to be fast.
+Sequences are packed into rows of one length, so that nothing is spent on padding.
 """
 
 import random
@@ -44,14 +43,13 @@ class Adapted(torch.nn.Module):
     def __init__(self, base: torch.Tensor, rank: int) -> None:
         super().__init__()
         outputs, inputs = base.shape
-        self.base = base.bfloat16()
+        self.base = base.float()
         self.down = torch.nn.Parameter(torch.randn(rank, inputs) / inputs**0.5)
         self.up = torch.nn.Parameter(torch.zeros(outputs, rank))
 
     def forward(self, x: torch.Tensor) -> Any:
-        x = x.bfloat16()
-        low = F.linear(x, self.down.bfloat16())
-        return torch.addmm(F.linear(x, self.base), low, self.up.bfloat16().T)
+        low = F.linear(x, self.down)
+        return torch.addmm(F.linear(x, self.base), low, self.up.T)
 
 
 class Classifier(torch.nn.Module):
@@ -99,8 +97,16 @@ class Classifier(torch.nn.Module):
         return torch.stack(features, 1)
 
     def adapter(self) -> dict[str, torch.Tensor]:
+        """As it is stored."""
+        return {name: value.detach().half() for name, value in self._adapter().items()}
+
+    def start_from(self, stored: dict[str, torch.Tensor]) -> None:
+        for name, value in self._adapter().items():
+            value.data.copy_(stored[name])
+
+    def _adapter(self) -> dict[str, torch.nn.Parameter]:
         return {
-            f"layers.{layer}.{name}.{part}": value.detach().half()
+            f"layers.{layer}.{name}.{part}": value
             for layer, matrices in enumerate(self.layers)
             for name, matrix in zip(MATRICES, matrices, strict=True)
             for part, value in matrix.named_parameters()
@@ -114,7 +120,7 @@ class Classifier(torch.nn.Module):
         """Rotary positions are relative, so a sequence may lie anywhere in its row."""
         heads = self.config.num_attention_heads
         half = self.config.hidden_size // heads // 2
-        q, k, v = qkv.float().view(-1, ROW_TOKENS, 3, heads, 2 * half).permute(2, 0, 3, 1, 4)
+        q, k, v = qkv.view(-1, ROW_TOKENS, 3, heads, 2 * half).permute(2, 0, 3, 1, 4)
         rates = self.config.rotary_base(kind) ** (-torch.arange(half) / half)
         angles = torch.arange(ROW_TOKENS)[:, None] * rates
         cos, sin = angles.cos().repeat(1, 2), torch.cat([-angles.sin(), angles.sin()], 1)
@@ -163,19 +169,19 @@ def features_of(model: Classifier, read: Reader, rows: Sequence[Row]) -> torch.T
     return torch.stack([features[i] for i in range(len(rows))])
 
 
-def fit(model: Classifier, read: Reader, rows: Sequence[Row], epochs: int, rate: float) -> None:
+def fit(model: Classifier, read: Reader, epochs: Sequence[Sequence[Row]], rate: float) -> None:
     rng = random.Random(0)
     optimiser = torch.optim.AdamW(model.parameters(), weight_decay=0.05, fused=True)
     *exits, head = model.heads.values()
     seen = 0
-    for epoch in range(epochs):
+    for epoch, rows in enumerate(epochs):
         model.train()
         began, total = time.monotonic(), 0.0
         sequences = [tokens_of(read, row, roughen(row.text, rng)) for row in rows]
         usual_size = ROW_TOKENS * ROWS_PER_BATCH * len(rows) / sum(map(len, sequences))
         for batch in batches(sequences, rng):
             seen += len(batch.members)
-            progress = seen / (epochs * len(rows))
+            progress = seen / sum(map(len, epochs))
             optimiser.param_groups[0]["lr"] = rate * min(progress / 0.06, 1 - progress)
             targets = Targets.of([rows[i] for i in batch.members], head.conditions)
             *early, last = model(batch).unbind(1)

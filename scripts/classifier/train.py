@@ -14,7 +14,7 @@ from adapters import ROUTE_TOKENS, Classifier, features_of, fit
 from calibrate import correction, difficulty_correction, margins
 from heads import Targets
 from rows import Row, read_rows
-from safetensors.torch import save_file
+from safetensors.torch import load_file, save_file
 
 from turnout.config import FOLDER
 from turnout.daemon.models.hub import fetch
@@ -39,9 +39,16 @@ class Recipe(NamedTuple):
 
 
 RECIPES = {
-    "default": Recipe("data", (1, 2, 3, 4, 6, 8), 32, 3, 7e-4, in_context=True),
+    "default": Recipe("data", (1, 2, 3, 4, 6, 8), 30, 2, 6e-4, in_context=True),
     "intents": Recipe("intents", (8,), 16, 5, 1e-3),
 }
+
+
+def refresher(rows: list[Row], epochs: int) -> list[list[Row]]:
+    """Epochs for an adapter that knows the classes: a row that has only a class is in just one."""
+    rated = [row for row in rows if row.cases[0].difficulty is not None]
+    others = [row for row in rows if row.cases[0].difficulty is None]
+    return [rated + others[epoch::epochs] for epoch in range(epochs)]
 
 
 def calibrated_heads(
@@ -108,6 +115,7 @@ def main() -> None:
     parser.add_argument(
         "--checkpoint", type=Path, help="keeps the training's result; if it exists, only calibrate"
     )
+    parser.add_argument("--start", type=Path, help="an adapter that has learnt the classes already")
     options = parser.parse_args()
     recipe = RECIPES[options.recipe]
 
@@ -120,7 +128,11 @@ def main() -> None:
     if options.checkpoint and options.checkpoint.exists():
         model.load_state_dict(torch.load(options.checkpoint))
     else:
-        fit(model, read, training, recipe.epochs, recipe.rate)
+        epochs = [training] * recipe.epochs
+        if options.start:
+            model.start_from(load_file(options.start))
+            epochs = refresher(training, recipe.epochs)
+        fit(model, read, epochs, recipe.rate)
         if options.checkpoint:
             torch.save(model.state_dict(), options.checkpoint)
     targets = Targets.of([row._replace(cases=row.cases[:1]) for row in held_out], conditions)
