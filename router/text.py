@@ -1,7 +1,13 @@
 """Text files, as editors and spreadsheets save them."""
 
-import json
+import math
+import re
 from typing import NamedTuple
+
+UNICODE = ["utf_8", "utf_16", "utf_32", "utf_16_le", "utf_16_be", "utf_32_le", "utf_32_be"]
+ENCODINGS = [*UNICODE[:3], "cp1252", "latin_1", *UNICODE[3:]]
+"""In order of preference. Latin-1 accepts any bytes, so there is always a reading."""
+ASCII_START = re.compile(r"[\t-~]{2}")
 
 
 class Decoded(NamedTuple):
@@ -11,12 +17,26 @@ class Decoded(NamedTuple):
 
 
 def decode_file(data: bytes) -> Decoded:
-    """UTF-8, 16 or 32, else Windows-1252. Latin-1 takes any bytes, so nothing is ever guessed."""
-    from bs4 import UnicodeDammit  # slow to import, so a start with no file of the user's skips it
+    """Reads UTF-8, UTF-16 or UTF-32, or else Windows-1252.
 
-    read = UnicodeDammit(data, user_encodings=[json.detect_encoding(data), "cp1252", "latin-1"])
-    return Decoded(str(read.unicode_markup), str(read.original_encoding).startswith("utf"))
+    The library ranks readings by their letters' statistics, which can take a short UTF-8 file for
+    UTF-16. So the preferred reading wins, unless only another starts with plain ASCII.
+    """
+    from charset_normalizer import from_bytes  # slow to import, and many starts read no file
+
+    found = from_bytes(data, threshold=math.inf, cp_isolation=ENCODINGS, preemptive_behaviour=False)
+    best = min(
+        (reading for match in found for reading in (match, *match.submatch)),
+        key=lambda read: (not ASCII_START.match(str(read)), ENCODINGS.index(read.encoding)),
+    )
+    return Decoded(str(best), best.encoding in UNICODE)
 
 
 def decode_text(data: bytes) -> str:
     return decode_file(data).text
+
+
+def json_as_utf8(data: bytes) -> bytes:
+    """JSON that is in no Unicode form is left as it is, to be read as UTF-8 with stray bytes."""
+    text, unicode = decode_file(data)
+    return text.encode() if unicode else data

@@ -11,7 +11,7 @@ import uvloop
 
 from ...router.apis import APIS
 from ...router.request import Route
-from ...router.text import decode_file
+from ...router.text import json_as_utf8
 from ...router.wire import MAX_LINE_BYTES, Json, decode, encode, invalid, too_long, well_formed
 from ..core.service import Service
 from ..core.state import StateFile
@@ -96,8 +96,7 @@ def _subject(args: argparse.Namespace) -> tuple[str | Json, bytes | None]:
         data = file.read(MAX_LINE_BYTES + 1)
     if len(data) > MAX_LINE_BYTES:
         raise too_long()
-    text, unicode = decode_file(data)  # a body that is not Unicode is UTF-8 with stray bytes
-    data = text.encode() if unicode else data
+    data = json_as_utf8(data)
     if not isinstance(body := decode(data), dict):
         raise invalid(f"{args.request}: expected an LLM request body, which is a JSON object")
     return body, data

@@ -40,7 +40,6 @@ def _run(name: str, module: str, about: str, arguments: Sequence[str]) -> int:
     log.addHandler(handler)
     log.setLevel(logging.INFO)
     log.propagate = False
-    logging.getLogger("bs4").setLevel(logging.ERROR)  # it calls an empty file undecodable
     try:
         status: int = command.run(parser.parse(arguments))
         print(end="", flush=True)

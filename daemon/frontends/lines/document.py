@@ -1,6 +1,5 @@
 """`--input`, which is one JSON document to `laya-cli`, and may be JSON lines here too."""
 
-import json
 import os
 import threading
 from contextlib import suppress
@@ -8,7 +7,7 @@ from io import BufferedReader
 from itertools import chain
 from typing import NamedTuple
 
-from ....router.text import decode_text
+from ....router.text import json_as_utf8
 from ....router.wire import MAX_LINE_BYTES, RequestError, decode, encode, too_long
 from ...errors import SetupError
 
@@ -38,11 +37,10 @@ def _opening(file: BufferedReader) -> tuple[bytes, bool]:
     if not file.seekable() and _is_whole(data):  # a pipe of lines, whose writer may be waiting
         return data, False
     data += file.read(MAX_LINE_BYTES + 1 - len(data))
-    if not json.detect_encoding(data).startswith("utf-8"):
-        data = decode_text(data + file.read()).encode()
     try:
         if len(data) > MAX_LINE_BYTES:
             raise too_long()
+        data = json_as_utf8(data)
         return encode(decode(data)), True
     except RequestError:
         lines = data.strip().splitlines()

@@ -112,7 +112,8 @@ def test_a_router_in_the_process_works_on_both_sides_of_a_fork(tiny):
 
 
 def test_a_start_with_no_file_of_the_users_imports_nothing_to_decode_one(encoder):
-    assert " bs4" not in turnout("route", "hi", env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr
+    imported = turnout("route", "hi", env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr
+    assert " msgspec" in imported and " charset_normalizer" not in imported
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

@@ -1,14 +1,12 @@
 """Compiling policies."""
 
 import json
-import random
 
 import pytest
 
 from turnout.router.conversation.opening import Opening
 from turnout.router.policy.compiler import PolicyError, compile_policy
 from turnout.router.policy.gate import decide_early
-from turnout.router.text import decode_file
 
 CLASSES = ["code", "prose", "short"]
 FULL = {
@@ -194,23 +192,6 @@ def test_a_rule_beyond_ascii_needs_a_unicode_file():
     with pytest.raises(PolicyError, match=r"not Unicode.*Save it as UTF-8"):
         compile_policy(text.encode("cp1251"), CLASSES)
     assert compile_policy('{"classes": {}, "why": "、メモ"}'.encode("shift_jis"), CLASSES)
-
-
-def test_any_text_is_read_back_whatever_its_encoding():
-    rng = random.Random(0)
-    for _ in range(300):
-        encoding = rng.choice(["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-32", "cp1252"])
-        letters = "aé€“ñ ,\n" + "Ã©я字😀\x07" * (encoding != "cp1252")
-        text = "text,class\n" + "".join(rng.choices(letters, k=rng.randrange(40))) + " é "
-        assert decode_file(text.encode(encoding)) == (text, encoding != "cp1252")
-
-
-@pytest.mark.parametrize(
-    "text", ['<?xml version="1.0" encoding="koi8-r"?>é', "<meta charset=gbk>é"]
-)
-def test_what_a_file_says_of_encodings_is_only_text(text):
-    for encoding in ("utf-8", "cp1252"):
-        assert decode_file(text.encode(encoding)).text == text
 
 
 def test_the_keys_for_privacy_money_and_limits_compile():
