@@ -59,6 +59,7 @@ def _prepare(context: ProxyContext, exchange: Exchange) -> Outgoing:
             outgoing.body = [mask.request(b"".join(outgoing.body))]
     if mask:
         outgoing.query = mask.text(outgoing.query)
+    context.constraints.translator = None  # it is large, and a stream may last minutes
     return outgoing
 
 
@@ -86,24 +87,26 @@ def _edited(context: ProxyContext, exchange: Exchange, outgoing: Outgoing, data:
 def _translated(
     context: ProxyContext, exchange: Exchange, outgoing: Outgoing, data: bytes
 ) -> Pieces:
-    from ...router.apis.translation import Translation  # only some users need it
+    from ...router.apis.translation import Translator  # only some users need it
 
     target, reading = exchange.replica.target, context.reading
-    translation = exchange.translation = Translation(
-        context.endpoint,
+    translator = context.constraints.translator
+    if not translator or len(data) > LARGEST_BYTES:  # selection saw only the outline of a huge body
+        translator = Translator(context.endpoint, decode(data))
+    translation = exchange.translation = translator.translate(
         exchange.api,
-        decode(data) if len(data) > LARGEST_BYTES else reading.body,
         id=context.row.id or "",
         model=target.model or reading.model or "",
         streamed=context.streamed,
         max_output=target.max_output,
+        dropped=exchange.dropped,
         created=time.time(),
     )
     is_clients = APIS[context.endpoint.api].passes_header
     kept = [(name, value) for name, value in outgoing.headers if not is_clients(name.lower())]
     outgoing.path, outgoing.query = translation.endpoint.path, ""
     outgoing.headers = [*kept, *translation.headers.items()]
-    return [encode({k: v for k, v in translation.body.items() if k not in exchange.dropped})]
+    return [encode(translation.body)]
 
 
 def _foreign(context: ProxyContext, exchange: Exchange) -> set[str]:

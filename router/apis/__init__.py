@@ -1,6 +1,6 @@
 """The LLM APIs, one module for each: routes, requests, replies, events and errors."""
 
-from .api import TOO_LONG, TRANSLATED, Api, ApiName, Basis, Endpoint, Rewriter
+from .api import EFFORT_FIELD, TOO_LONG, TRANSLATED, Api, ApiName, Basis, Endpoint, Rewriter
 from .chat import without_usage_event
 from .deltas import Reply, ToolCall, Usage
 from .reader import ReplyReader, signatures
@@ -16,6 +16,7 @@ from .registry import (
 
 __all__ = [
     "APIS",
+    "EFFORT_FIELD",
     "ENDPOINTS",
     "TOO_LONG",
     "TRANSLATED",

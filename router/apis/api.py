@@ -31,6 +31,8 @@ Drop = Callable[[str], bool]
 TOO_LONG = "context_length_exceeded"
 TRANSLATED = "turnout-translated"
 """The signature on reasoning that Turnout translated, which no provider would accept."""
+EFFORT_FIELD = "reasoning_effort"
+"""Dropping it from a translated request drops the effort, whatever the target's API calls that."""
 BLOB_FIELDS = ("signature", "encrypted_content", "data", "thought_signature", "thoughtSignature")
 ANY_OBJECT: Json = {"type": "object"}
 

@@ -24,7 +24,15 @@ from .sse import sse_event
 TEXT_DELTAS = ("response.output_text.delta", "response.refusal.delta")
 REASONING_DELTAS = ("response.reasoning_text.delta", "response.reasoning_summary_text.delta")
 CALL_DELTAS = ("response.function_call_arguments.delta", "response.custom_tool_call_input.delta")
-PREAMBLES = ("response.content_part.", "response.output_text.", "keepalive", "ping")
+PREAMBLES = (
+    "created",
+    "queued",
+    "in_progress",
+    "content_part.",
+    "output_text.",
+    "keepalive",
+    "ping",
+)
 ENDINGS = ("response.completed", "response.incomplete")
 
 
@@ -97,7 +105,7 @@ class Response(Payload):
             yield from self._summary(ended=self.status in ("completed", "incomplete"))
             if self.id is None and self.output is None:
                 yield Other()
-        elif not self.type.startswith(PREAMBLES):
+        elif not self.type.removeprefix("response.").startswith(PREAMBLES):
             yield Other()
 
     def _more(self, text: str) -> Iterator[Delta]:

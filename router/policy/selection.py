@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from enum import Enum, auto
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import msgspec
 
@@ -14,6 +14,9 @@ from .compiled import Policy, Row
 from .fit import UNKNOWN, Capacity, why_too_long, why_unable
 from .gate import Decision
 from .target import Target
+
+if TYPE_CHECKING:
+    from ..apis.translation import Translator
 
 UNDECLARED = Target()
 ROW, DEFAULT, CANDIDATE = "the class's row", "the default", "a candidate"
@@ -81,6 +84,8 @@ class Constraints(msgspec.Struct):
     ruled_out: dict[str, Refusal] = {}
     missing_apis: set[tuple[str, ApiName]] = set()
     """The targets and APIs for which this request has found no route."""
+    translator: "Translator | None" = None
+    """The body as it was read for translation, once some target has needed that."""
 
 
 class Choice(NamedTuple):
@@ -209,11 +214,14 @@ class Selector:
         lacking = f'"{endpoint.api}" is not among its apis'
         if not (target.translate and endpoint.translatable):
             return Refusal(lacking, Cause.API)
-        from ..apis.translation import translations, why_untranslatable  # slow to import
+        from ..apis.translation import Translator, translations  # slow to import
 
         obstacle = None
         for api in filter(speaks, translations(endpoint)):
-            if not (obstacle := why_untranslatable(endpoint, api, constraints.body)):
+            constraints.translator = constraints.translator or Translator(
+                endpoint, constraints.body
+            )
+            if not (obstacle := constraints.translator.obstacle(api)):
                 return api
         return Refusal(f"{lacking}, and {obstacle}" if obstacle else lacking, Cause.API)
 

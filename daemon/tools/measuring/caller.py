@@ -11,7 +11,7 @@ from urllib.parse import quote
 from ....router.apis import APIS, ApiName, Reply, ReplyReader, Rewriter, Usage
 from ....router.apis.api import at, objects
 from ....router.apis.messages import VERSION_HEADER
-from ....router.apis.translation import Translation
+from ....router.apis.translation import Translation, Translator
 from ....router.cache import digest
 from ....router.policy.compiled import Policy
 from ....router.privacy import Mask
@@ -100,9 +100,8 @@ class Caller:
         )
         model = target.model or name
         if api != replay.api:
-            translation = Translation(
-                replay.endpoint, api, body, id="replay", model=model, streamed=streamed
-            )
+            translator = Translator(replay.endpoint, body)
+            translation = translator.translate(api, id="replay", model=model, streamed=streamed)
             body, path = translation.body, translation.endpoint.path
         elif api == "gemini":
             path = (

@@ -6,7 +6,7 @@ from typing import Any
 
 from ....router.apis import APIS, ApiName, conversation_endpoint, detect_api
 from ....router.apis.api import as_object, at, objects
-from ....router.apis.translation import CLIENTS, translations, why_untranslatable
+from ....router.apis.translation import CLIENTS, Translator, translations
 from ....router.apis.translation.request import Part
 from ....router.conversation.needs import read_needs
 from ....router.policy.compiled import Policy
@@ -78,7 +78,7 @@ class Replay:
         if self.api in target.apis:
             yield self.api
         for api in translations(self.endpoint) if target.translate else ():
-            if api in target.apis and not why_untranslatable(self.endpoint, api, self.body):
+            if api in target.apis and not Translator(self.endpoint, self.body).obstacle(api):
                 yield api
 
     def limited(self, tokens: int, streamed: bool) -> Json:

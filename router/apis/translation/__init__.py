@@ -1,11 +1,12 @@
 """Translates a request to the API that its target speaks, and the reply back."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from contextlib import suppress
+from copy import copy
 from typing import Any
 
 from ...wire import Json, RequestError, decode, encode
-from ..api import ApiName, Endpoint, Rewriter, as_object, at, json_text
+from ..api import EFFORT_FIELD, ApiName, Endpoint, Rewriter, as_object, at, json_text
 from ..deltas import CallPart, Delta, Failure, Reasoning, Stop, StopReason, Text, Usage
 from ..messages import VERSION_HEADER
 from ..reader import DeltaParser
@@ -15,7 +16,7 @@ from . import chat, gemini, messages, ollama, responses
 from .request import Request, Untranslatable, arranged
 from .writer import Client, ReplyWriter, malformed
 
-__all__ = ["Translation", "Untranslatable", "translations", "why_untranslatable"]
+__all__ = ["Translation", "Translator", "translations"]
 
 MAX_MESSAGE_CHARS = 2000
 CLIENTS: dict[ApiName, tuple[Callable[[Json], Request], type[ReplyWriter]]] = {
@@ -25,10 +26,10 @@ CLIENTS: dict[ApiName, tuple[Callable[[Json], Request], type[ReplyWriter]]] = {
     "gemini": (gemini.read_request, gemini.Writer),
     "ollama": (ollama.read_request, ollama.Writer),
 }
-TARGETS: dict[ApiName, Callable[[Request, str, bool], Json]] = {
-    "chat": chat.write_request,
-    "responses": responses.write_request,
-    "messages": messages.write_request,
+TARGETS: dict[ApiName, tuple[Callable[[Request], None], Callable[[Request, str, bool], Json]]] = {
+    "chat": (chat.check_request, chat.write_request),
+    "responses": (responses.check_request, responses.write_request),
+    "messages": (messages.check_request, messages.write_request),
 }
 
 
@@ -37,60 +38,80 @@ def translations(endpoint: Endpoint) -> tuple[ApiName, ...]:
     return tuple(api for api in TARGETS if api != endpoint.api) if endpoint.translatable else ()
 
 
-def why_untranslatable(endpoint: Endpoint, to: ApiName, body: Json) -> str | None:
-    """What the other API cannot express. A malformed body is left for `Translation` to refuse."""
-    try:
-        Translation(endpoint, to, body, id="", model="", streamed=False)
-    except RequestError as error:
-        return str(error) if isinstance(error, Untranslatable) else None
-    return None
+class Translator:
+    """A client's request, read once for all its targets. It leaves `body` unchanged."""
 
+    def __init__(self, endpoint: Endpoint, body: Json) -> None:
+        self._endpoint, self._model = endpoint, body.get("model")
+        self._request: Request | RequestError
+        try:
+            self._request = CLIENTS[endpoint.api][0](body)
+            self._request.turns = arranged(self._request.turns)
+        except RequestError as error:
+            self._request = error.with_traceback(None)
 
-class Translation:
-    """One request on its way to one target. `body` is left unchanged, and shares its strings.
+    def obstacle(self, to: ApiName) -> str | None:
+        """What the other API cannot express. A malformed body is left for `translate` to refuse."""
+        try:
+            self._checked(to)
+        except RequestError as error:
+            return str(error) if isinstance(error, Untranslatable) else None
+        return None
 
-    `id` must be unique, since agents merge the replies that have one id. `created` is the time.
-    Raises `Untranslatable`, or another `RequestError` if the body is malformed.
-    """
-
-    def __init__(
+    def translate(
         self,
-        endpoint: Endpoint,
         to: ApiName,
-        body: Json,
         *,
         id: str,
         model: str,
         streamed: bool,
         max_output: int | None = None,
+        dropped: Container[str] = (),
         created: float = 0,
-    ) -> None:
-        read_request, writer = CLIENTS[endpoint.api]
-        request = read_request(body)
-        request.turns = arranged(request.turns)
+    ) -> "Translation":
+        """`id` must be unique, since agents merge the replies that have one id. `dropped` are the
+        fields that the target refuses. Raises RequestError for an obstacle or a malformed body."""
+        request, endpoint = copy(self._checked(to)), self._endpoint
         if max_output and (request.max_tokens or to == "messages"):
             request.max_tokens = min(request.max_tokens or max_output, max_output)
-        self.endpoint = APIS[to].endpoints[0]
-        self.headers = VERSION_HEADER if to == "messages" else {}
-        self.body = TARGETS[to](request, model, streamed)
-        self.content_type = APIS[endpoint.api].stream_type if streamed else JSON
-        self._writer = writer
-        self._client = Client(
+        if EFFORT_FIELD in dropped:
+            request.effort = None
+        client = Client(
             endpoint,
             streamed,
             id,
             # Claude Code drops the reasoning of a reply that names another model than it asked for.
-            str(body.get("model", model)) if endpoint.api == "messages" else model,
+            str(self._model or model) if endpoint.api == "messages" else model,
             created,
             request.wants_usage,
             request.hides_reasoning,
             {tool.name: tool.declared for tool in request.tools},
             {call.id for turn in request.turns for call in turn.calls},
         )
+        body = TARGETS[to][1](request, model, streamed)
+        kept = {name: value for name, value in body.items() if name not in dropped}
+        return Translation(to, kept, client, sets_effort=bool(request.effort))
+
+    def _checked(self, to: ApiName) -> Request:
+        if isinstance(self._request, RequestError):
+            raise self._request
+        TARGETS[to][0](self._request)
+        return self._request
+
+
+class Translation:
+    """One request on its way to one target."""
+
+    def __init__(self, to: ApiName, body: Json, client: Client, *, sets_effort: bool) -> None:
+        self.endpoint, self.body, self.sets_effort = APIS[to].endpoints[0], body, sets_effort
+        self.headers = VERSION_HEADER if to == "messages" else {}
+        self.content_type = APIS[client.endpoint.api].stream_type if client.streamed else JSON
+        self._client = client
 
     def reply(self, content_type: str) -> Rewriter:
         """For a 2xx reply, whole or streamed. It raises `RequestError` if that is malformed."""
-        return _Reply(self.endpoint.api, content_type, self._writer(self._client))
+        writer = CLIENTS[self._client.endpoint.api][1](self._client)
+        return _Reply(self.endpoint.api, content_type, writer)
 
     def error(self, status: int, body: bytes) -> Json:
         """The target's error in the client's shape."""

@@ -168,6 +168,14 @@ def _part(part: ContentPart) -> Part:
     raise Untranslatable(f"it has content of type {shown(part.type)}")
 
 
+def check_request(request: Request) -> None:
+    for turn in request.turns:
+        for holder in (turn, *turn.results):
+            for part in holder.parts:
+                if isinstance(part, Media) and part.kind == "file" and part.url[:5] != "data:":
+                    raise Untranslatable("it has a document that is given by its address")
+
+
 def write_request(request: Request, model: str, streamed: bool) -> Json:
     body: Json = {
         "model": model,
@@ -230,8 +238,6 @@ def _written_part(part: Part) -> Json:
         return {"type": "text", "text": part}
     if part.kind == "image":
         return {"type": "image_url", "image_url": {"url": part.url}}
-    if not part.url.startswith("data:"):
-        raise Untranslatable("it has a document that is given by its address")
     return {
         "type": "file",
         "file": {"filename": part.name or "document.pdf", "file_data": part.url},

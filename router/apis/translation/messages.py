@@ -239,9 +239,12 @@ def _attached(block: ContentBlock, source: Source) -> list[Part]:
     raise Untranslatable(f"it has an attachment of type {shown(media_type)}")
 
 
-def write_request(request: Request, model: str, streamed: bool) -> Json:
+def check_request(request: Request) -> None:
     if request.schema == ANY_OBJECT:
         raise Untranslatable("it asks for JSON without a schema")
+
+
+def write_request(request: Request, model: str, streamed: bool) -> Json:
     turns = [turn for turn in request.turns if turn.role != "system"]
     body: Json = given(
         model=model,

@@ -211,9 +211,12 @@ def _part(part: ContentPart) -> Part:
     raise Untranslatable(f"it has content of type {shown(part.type)}")
 
 
-def write_request(request: Request, model: str, streamed: bool) -> Json:
+def check_request(request: Request) -> None:
     if request.stop:
         raise Untranslatable("it has stop sequences")
+
+
+def write_request(request: Request, model: str, streamed: bool) -> Json:
     turns = [turn for turn in request.turns if turn.role != "system"]
     body: Json = given(
         model=model,

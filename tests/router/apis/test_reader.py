@@ -187,3 +187,8 @@ def test_usage_is_asked_for_and_kept_from_the_client():
     )
     passed = [rewriter.feed(data[n : n + 7], False) for n in range(0, len(data), 7)]
     assert b"".join(passed) == kept + b"data: [DONE]\n\n"
+
+
+@pytest.mark.parametrize("kind", ["created", "queued", "in_progress"])
+def test_a_bare_preamble_is_not_output(kind):
+    assert not read("responses", sse({"type": f"response.{kind}"}), last=False).started

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from turnout.router.apis import APIS, TRANSLATED, without_signed_reasoning
 from turnout.router.apis.sse import EventParser
-from turnout.router.apis.translation import Translation, why_untranslatable
+from turnout.router.apis.translation import Translator
 from turnout.router.wire import RequestError
 
 HELLO = [("user", "hello", 0)]
@@ -23,7 +23,7 @@ def request(api, turns=HELLO, **fields):
 
 def job(api, body, to="chat", streamed=True, **options):
     options = {"id": "1", "model": "m", "streamed": streamed} | options
-    return Translation(APIS[api].endpoints[0], to, body, **options)
+    return Translator(APIS[api].endpoints[0], body).translate(to, **options)
 
 
 def events(translation, reply):
@@ -257,8 +257,8 @@ def test_codexs_tools_make_the_round_trip(patch):
 )
 def test_what_has_no_equivalent_is_named(api, to, fields, cause):
     endpoint = APIS[api].endpoints[0]
-    assert why_untranslatable(endpoint, to, request(api)) is None
-    assert cause in why_untranslatable(endpoint, to, request(api, **fields))
+    assert Translator(endpoint, request(api)).obstacle(to) is None
+    assert cause in Translator(endpoint, request(api, **fields)).obstacle(to)
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from turnout.router.apis import APIS, ReplyReader, detect_api, output_schema, tools_of
 from turnout.router.apis.sse import EventParser
-from turnout.router.apis.translation import Translation, translations
+from turnout.router.apis.translation import Translator, translations
 from turnout.router.wire import RequestError
 
 TOOLS = ("read", "write_file")
@@ -48,7 +48,8 @@ def conversations(draw):
 
 
 def translation(api, to, body, streamed=False):
-    return Translation(APIS[api].endpoints[0], to, body, id="1", model="m", streamed=streamed)
+    translator = Translator(APIS[api].endpoints[0], body)
+    return translator.translate(to, id="1", model="m", streamed=streamed)
 
 
 def cut(data, places):
