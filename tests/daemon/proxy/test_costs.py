@@ -37,7 +37,7 @@ class Serve(Server):
         reply.row = json.loads(eventually(logged)[0])
         return reply
 
-    def metric(self, name, **labels):
+    def metric(self, name, /, **labels):
         families = text_string_to_metric_families(call(self, "/metrics", None, MAIN).text)
         samples = [s for family in families for s in family.samples if s.name == f"turnout_{name}"]
         found = [s.value for s in samples if labels.items() <= s.labels.items()]
