@@ -236,8 +236,9 @@ def _blocks(content: Any) -> list[Json]:
 
 def _block(part: Json) -> Json:
     if (text := part.get("text")) is not None:
-        kind = "thinking" if part.get("thought") else "text"
-        return {"type": kind, kind: text}
+        if part.get("thought"):
+            return {"type": "thinking", "thinking": text, "signature": part.get("thoughtSignature")}
+        return {"type": "text", "text": text}
     if call := as_object(part.get("functionCall")):
         arguments = call.get("args") or {}
         return {

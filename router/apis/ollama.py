@@ -71,3 +71,12 @@ class Ollama(Api):
 
     def error_event(self, status: int, code: str, message: str) -> bytes:
         return encode(self.error_body(status, code, message))
+
+
+def only_loads(body: Json) -> Json | None:
+    """A request with no prompt loads or unloads a model, as `ollama run` does. This answers one."""
+    if not body.get("model") or any(map(body.get, ("messages", "prompt", "images"))):
+        return None
+    reason = "unload" if body.get("keep_alive") in (0, "0", "0s") else "load"
+    nothing = {"response": "", "message": {"role": "assistant", "content": ""}}
+    return {"model": body["model"], **nothing, "done": True, "done_reason": reason}

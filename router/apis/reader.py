@@ -173,6 +173,7 @@ class DeltaParser:
             self._calls.append((part.id, len(part.arguments)))
             return [CallPart(number, part.id, part.name, part.arguments)]
         if number is None:
+            self.malformed = "it has a tool call with no name" if part.arguments else self.malformed
             return [Other()]
         call_id, length = self._calls[number]
         more = part.arguments[length:] if part.repeats else part.arguments

@@ -2,7 +2,7 @@
 
     .venv/bin/python scripts/translation/llama.py MODEL.gguf
 
-`llama-server` must be on PATH, and the model must know ChatML, as SmolLM2-1.7B-Instruct does. The
+`llama-server` must be on PATH, and the model must know ChatML, as SmolLM2-135M-Instruct does. The
 server is three targets, each said to speak one API, so every request here is translated. The script
 runs itself with only loopback.
 """
@@ -55,16 +55,12 @@ def main(model: str) -> bool:
     port, failed = free_port(), False
     url, template = f"http://127.0.0.1:{port}", Path(__file__).with_name("strict.jinja")
     flags = ["-m", model, "--port", str(port), "-c", "4096", "--chat-template-file", str(template)]
+    flags += ["--threads", "1"]
     targets = {api: {"url": url, "apis": [api]} for api in ("chat", "messages", "responses")}
     with tempfile.NamedTemporaryFile("w", suffix=".json") as policy:
-        print(
-            json.dumps({"default": "chat", "classes": {}, "targets": targets}),
-            file=policy,
-            flush=True,
-        )
-        subprocess.Popen(
-            ["llama-server", *flags], stderr=subprocess.DEVNULL
-        )  # ends with the namespace
+        fields = {"default": "chat", "classes": {}, "targets": targets}
+        print(json.dumps(fields), file=policy, flush=True)
+        subprocess.Popen(["llama-server", *flags], stderr=subprocess.DEVNULL)  # until the seal ends
         eventually(lambda: is_ready(url), 300)
         with Server(*fake(), "--route-policy", policy.name) as server:
             for (api, to), case, streamed in product(ROUTES, CASES, (False, True)):

@@ -125,7 +125,7 @@ class _Reply:
         self._parser = DeltaParser(api, self._events.streamed)
         self._writer = writer
         self._unsent = [writer.begin()]
-        self._ended = False
+        self._stopped = self._ended = False
 
     def feed(self, chunk: bytes, last: bool) -> bytes:
         for event in self._events.feed(chunk, last):
@@ -147,8 +147,12 @@ class _Reply:
             return self._client.keep_alive
         if isinstance(delta, Text | Reasoning | CallPart):
             return self._writer.write(delta)
-        if isinstance(delta, Stop) and delta.reason != "refusal":
-            return self._writer.close_all() if delta.reason else self._end()
+        if isinstance(delta, Stop):
+            if not (delta.reason or self._stopped or self._writer.blocks):
+                raise malformed("it ended with no output")
+            self._stopped = True
+            if delta.reason != "refusal":  # which comes with each piece of a refusal's text
+                return self._writer.close_all() if delta.reason else self._end()
         if isinstance(delta, Failure):
             code, message = _code_and_message(delta.error)
             if not self._streamed:
@@ -166,7 +170,9 @@ class _Reply:
         return encode(self._writer.whole(*self._outcome()))
 
     def _outcome(self) -> tuple[StopReason, Usage]:
-        return self._parser.stop or "end", self._parser.usage or Usage()
+        stop = self._parser.stop or "end"
+        has_calls = any(block.kind == "call" for block in self._writer.blocks)
+        return "end" if stop == "tools" and not has_calls else stop, self._parser.usage or Usage()
 
 
 def _code_and_message(body: bytes) -> tuple[str, str]:

@@ -21,6 +21,7 @@ from .request import (
     Tool,
     Turn,
     Untranslatable,
+    content_of,
     effort_of,
     given,
     media_of,
@@ -28,18 +29,14 @@ from .request import (
     refuse_fields,
     required,
     safe_name,
+    sampling_of,
     shown,
     text_of,
     with_error_mark,
 )
 from .writer import Block, ReplyWriter
 
-FINISH_REASONS = {
-    "end": "stop",
-    "length": "length",
-    "tools": "tool_calls",
-    "refusal": "content_filter",
-}
+STOPS = {"end": "stop", "length": "length", "tools": "tool_calls", "refusal": "content_filter"}
 REFUSES_MAX_TOKENS = re.compile(r"gpt-[5-9]|o\d")
 """OpenAI's reasoning models take only `max_completion_tokens`, which Ollama ignores."""
 
@@ -114,20 +111,19 @@ def read_request(fields: Json) -> Request:
     refuse_fields(fields, "audio", "functions", "logit_bias", "logprobs", "grammar", "json_schema")
     if (body.n or 1) > 1:
         raise Untranslatable("it asks for several choices")
-    wanted = at(fields, "response_format", "json_schema")
     request = Request(
         [*map(_turn, body.messages)],
         [tool.function.tool() for tool in body.tools or () if tool.function],
         parallel_calls=body.parallel_tool_calls,
         max_tokens=body.max_completion_tokens or body.max_tokens,
         stop=[body.stop] if isinstance(body.stop, str) else body.stop,
-        sampling=given(temperature=body.temperature, top_p=body.top_p),
+        sampling=sampling_of(body),
         effort=effort_of(body.reasoning_effort),
         wants_usage=bool(at(fields, "stream_options", "include_usage")),
         schema=Chat().output_schema(fields),
-        schema_name=at(wanted, "name") or "response",
-        strict_schema=at(wanted, "strict"),
     )
+    wanted = fields.get("response_format")
+    read_format(request, at(wanted, "type"), at(wanted, "json_schema"))
     if fields.get("web_search_options") is not None:
         raise Untranslatable("it uses `web_search_options`")
     absent = [tool.type for tool in body.tools or () if not tool.function]
@@ -138,6 +134,12 @@ def read_request(fields: Json) -> Request:
     else:
         request.choose_tools(choice, None, absent)
     return request
+
+
+def read_format(request: Request, kind: Any, details: Any) -> None:
+    if kind not in (None, "text") and not request.schema:
+        raise Untranslatable(f"it asks for the format {shown(str(kind))}")
+    request.schema_details = given(name=at(details, "name"), strict=at(details, "strict"))
 
 
 def _turn(message: Message) -> Turn:
@@ -172,23 +174,18 @@ def check_request(request: Request) -> None:
     for turn in request.turns:
         for holder in (turn, *turn.results):
             for part in holder.parts:
-                if isinstance(part, Media) and part.kind == "file" and part.url[:5] != "data:":
+                if isinstance(part, Media) and part.kind == "file" and not part.is_inline:
                     raise Untranslatable("it has a document that is given by its address")
 
 
 def write_request(request: Request, model: str, streamed: bool) -> Json:
-    body: Json = {
-        "model": model,
-        "messages": [m for turn in request.turns for m in _messages(turn)],
-    }
+    messages = [message for turn in request.turns for message in _messages(turn)]
+    body: Json = {"model": model, "messages": messages}
     if request.tools:
-        forced = request.forced_tool and {
-            "type": "function",
-            "function": {"name": request.forced_tool},
-        }
+        forced = {"type": "function", "function": {"name": request.forced_tool}}
         body |= given(
             tools=[{"type": "function", "function": function(tool)} for tool in request.tools],
-            tool_choice=forced or request.tool_choice,
+            tool_choice=forced if request.forced_tool else request.tool_choice,
             parallel_tool_calls=request.parallel_calls,
         )
     if request.schema == ANY_OBJECT:
@@ -208,7 +205,7 @@ def function(tool: Tool) -> Json:
 
 
 def named_schema(request: Request) -> Json:
-    return given(name=request.schema_name, schema=request.schema, strict=request.strict_schema)
+    return {"name": "response", "schema": request.schema} | request.schema_details
 
 
 def _messages(turn: Turn) -> list[Json]:
@@ -224,10 +221,12 @@ def _messages(turn: Turn) -> list[Json]:
     parts += turn.parts
     if turn.results and not parts:
         return messages
-    content = [*map(_written_part, parts)] if media_of(parts) else text_of(parts)
-    message: Json = {"role": turn.role, "content": content}
+    message: Json = {
+        "role": turn.role,
+        "content": content_of(parts, _written_part) if parts else "",
+    }
     if turn.reasoning:
-        message["reasoning_content"] = turn.reasoning
+        message["reasoning_content"] = "".join(turn.reasoning)
     if turn.calls:
         message["tool_calls"] = [_written_call(c.id, c.name, c.arguments) for c in turn.calls]
     return [*messages, message]
@@ -238,10 +237,7 @@ def _written_part(part: Part) -> Json:
         return {"type": "text", "text": part}
     if part.kind == "image":
         return {"type": "image_url", "image_url": {"url": part.url}}
-    return {
-        "type": "file",
-        "file": {"filename": part.name or "document.pdf", "file_data": part.url},
-    }
+    return {"type": "file", "file": part.as_file()}
 
 
 def _written_call(call_id: str | None, name: str, arguments: str) -> Json:
@@ -270,7 +266,7 @@ class Writer(ReplyWriter):
         return b"" if block.pieces else self.extend(block, "{}")
 
     def end(self, stop: StopReason, usage: Usage) -> bytes:
-        events = self._chunk({}, FINISH_REASONS[stop])
+        events = self._chunk({}, STOPS[stop])
         if self.client.wants_usage:
             events += sse_event(self._envelope("chat.completion.chunk", []) | _usage(usage))
         return events + b"data: [DONE]\n\n"
@@ -281,7 +277,7 @@ class Writer(ReplyWriter):
         ]
         message = {"role": "assistant", "content": self.joined("text") or (None if calls else "")}
         extras = given(reasoning_content=self.joined("reasoning") or None, tool_calls=calls or None)
-        choice = {"index": 0, "message": message | extras, "finish_reason": FINISH_REASONS[stop]}
+        choice = {"index": 0, "message": message | extras, "finish_reason": STOPS[stop]}
         return self._envelope("chat.completion", [choice]) | _usage(usage)
 
     def _chunk(self, delta: Json, finish_reason: str | None = None) -> bytes:

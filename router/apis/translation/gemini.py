@@ -9,21 +9,41 @@ from ..deltas import StopReason, Usage
 from ..gemini import Gemini, camel
 from ..sse import sse_event
 from .messages import read_conversation
-from .request import Request, Untranslatable, effort_of, given, parsed, refuse_fields
+from .request import (
+    Request,
+    Untranslatable,
+    effort_of,
+    given,
+    parsed,
+    refuse_fields,
+    sampling_of,
+    shown,
+)
 from .writer import Block, ReplyWriter
 
 FINISH_REASONS = {"end": "STOP", "tools": "STOP", "length": "MAX_TOKENS", "refusal": "SAFETY"}
 TOOL_CHOICES = {"AUTO": "auto", "VALIDATED": "auto", "ANY": "required", "NONE": "none"}
 
 
+class Part(msgspec.Struct, rename="camel"):
+    text: str | None = None
+    function_call: Json | None = None
+    function_response: Json | None = None
+
+
 class Content(msgspec.Struct):
-    parts: list[Json] | Json = []
+    role: Literal["", "user", "model", "system", "function", "tool"] | None = None
+    parts: list[Part] | Part = []
+
+
+class Tools(msgspec.Struct, rename="camel"):
+    function_declarations: list[Json] | Json | None = None
 
 
 class Body(msgspec.Struct, rename="camel"):
     contents: list[Content] | Content
     system_instruction: Content | str | None = None
-    tools: list[Json] | Json | None = None
+    tools: list[Tools] | Tools | None = None
     tool_config: Json | None = None
     generation_config: Json | None = None
 
@@ -32,6 +52,7 @@ class Config(msgspec.Struct, rename="camel"):
     temperature: float | None = None
     top_p: float | None = None
     seed: int | None = None
+    max_output_tokens: int | None = None
     presence_penalty: float | None = None
     frequency_penalty: float | None = None
     stop_sequences: list[str] | None = None
@@ -55,12 +76,12 @@ def read_request(fields: Json) -> Request:
     fields = camel(fields)
     body = parsed(fields, Body)
     settings = camel(body.generation_config)
-    config, thinking = (
-        parsed(settings, Config),
-        parsed(camel(settings.get("thinkingConfig")), Thinking),
-    )
+    config = parsed(settings, Config)
+    thinking = parsed(camel(settings.get("thinkingConfig")), Thinking)
     calling = parsed(camel(camel(body.tool_config).get("functionCallingConfig")), Calling)
     refuse_fields(fields | settings, "cachedContent", "responseLogprobs")
+    if calling.mode.upper() not in ("", "MODE_UNSPECIFIED", *TOOL_CHOICES):
+        raise Untranslatable(f"its mode of calling functions is {shown(calling.mode)}")
     if config.candidate_count > 1:
         raise Untranslatable("it asks for several candidates")
     if config.response_mime_type not in ("text/plain", "application/json") or any(
@@ -71,13 +92,7 @@ def read_request(fields: Json) -> Request:
     request = read_conversation(Gemini().conversation(fields))
     request.choose_tools(TOOL_CHOICES.get(calling.mode.upper()), calling.allowed_function_names, [])
     request.stop = config.stop_sequences
-    request.sampling = given(
-        temperature=config.temperature,
-        top_p=config.top_p,
-        seed=config.seed,
-        presence_penalty=config.presence_penalty,
-        frequency_penalty=config.frequency_penalty,
-    )
+    request.sampling = sampling_of(config)
     request.effort = effort_of(thinking.thinking_level, thinking.thinking_budget)
     request.hides_reasoning = not thinking.include_thoughts
     request.schema = Gemini().output_schema(fields)

@@ -1,6 +1,7 @@
 """Anthropic's Messages, as a client's API and as a target's."""
 
 import base64
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, Literal
@@ -12,6 +13,7 @@ from ..api import ANY_OBJECT, TRANSLATED, json_text
 from ..deltas import StopReason, Usage
 from ..messages import Messages
 from ..sse import sse_event
+from .chat import Function
 from .request import (
     NO_PARAMETERS,
     Call,
@@ -30,18 +32,19 @@ from .request import (
     refuse_fields,
     required,
     safe_name,
+    sampling_of,
     shown,
-    text_of,
 )
 from .writer import Block, ReplyWriter, json_object
 
 DEFAULT_MAX_TOKENS = 8192
-STOP_REASONS = {
-    "end": "end_turn",
-    "length": "max_tokens",
-    "tools": "tool_use",
-    "refusal": "refusal",
+STOPS = {"end": "end_turn", "length": "max_tokens", "tools": "tool_use", "refusal": "refusal"}
+DELTAS = {
+    "text": ("text_delta", "text"),
+    "reasoning": ("thinking_delta", "thinking"),
+    "call": ("input_json_delta", "partial_json"),
 }
+SAMPLING = ("temperature", "top_p")
 TOOL_CHOICES = {"auto": "auto", "none": "none", "any": "required", "tool": "required"}
 BILLING_HEADER = "x-anthropic-billing-header:"
 """Claude Code's first system block. It varies, which would defeat a prefix cache."""
@@ -91,7 +94,7 @@ class Message(msgspec.Struct):
 
 
 class ToolChoice(msgspec.Struct):
-    type: Literal["auto", "none", "any", "tool"]
+    type: Literal["auto", "none", "any", "tool"] | None
     name: str | None = None
     disable_parallel_tool_use: bool | None = None
 
@@ -129,22 +132,22 @@ def read_conversation(fields: Json) -> Request:
     body = parsed(fields, Body)
     refuse_fields(fields, "container", "mcp_servers")
     system = [p for p in _parts(body.system) if not str(p).startswith(BILLING_HEADER)]
-    thinking, choice = body.thinking or Thinking(), body.tool_choice
+    thinking, choice = body.thinking or Thinking(), body.tool_choice or ToolChoice(None)
     effort = effort_of((body.output_config or OutputConfig()).effort, thinking.budget_tokens)
     tools, absent = _tools(body)
     request = Request(
         [Turn("system", system), *(turn for m in body.messages for turn in _turns(m))],
         tools,
-        parallel_calls=False if choice and choice.disable_parallel_tool_use else None,
+        parallel_calls=False if choice.disable_parallel_tool_use else None,
         max_tokens=body.max_tokens,
         stop=body.stop_sequences,
-        sampling=given(temperature=body.temperature, top_p=body.top_p),
+        sampling=sampling_of(body),
         effort="none" if thinking.type == "disabled" else effort,
         hides_reasoning=thinking.type == "disabled",
         schema=Messages().output_schema(fields),
     )
-    names = [choice.name] if choice and choice.name else None
-    request.choose_tools(TOOL_CHOICES[choice.type] if choice else None, names, absent)
+    names = [required(choice.name, "the `name` in tool_choice")] if choice.type == "tool" else None
+    request.choose_tools(TOOL_CHOICES.get(choice.type or ""), names, absent)
     return request
 
 
@@ -166,15 +169,7 @@ def _tools(body: Body) -> tuple[list[Tool], list[str]]:
     for tool in (known[name] for name in loaded if name in known and name not in searches):
         if tool.type in (None, "custom"):
             name = required(tool.name, "the `name` of a tool")
-            tools.append(
-                Tool(
-                    safe_name(name),
-                    tool.description,
-                    tool.input_schema,
-                    tool.strict,
-                    {"name": name},
-                )
-            )
+            tools.append(Function(name, tool.description, tool.input_schema, tool.strict).tool())
         else:
             absent.append(str(tool.type))
     return tools, absent
@@ -245,10 +240,10 @@ def check_request(request: Request) -> None:
 
 
 def write_request(request: Request, model: str, streamed: bool) -> Json:
-    turns = [turn for turn in request.turns if turn.role != "system"]
+    system, turns = request.split_system()
     body: Json = given(
         model=model,
-        system=text_of(request.turns[0].parts) if len(turns) < len(request.turns) else None,
+        system=system,
         messages=[{"role": t.role, "content": blocks} for t in turns if (blocks := _blocks(t))],
         max_tokens=request.max_tokens or DEFAULT_MAX_TOKENS,
         stop_sequences=request.stop or None,
@@ -263,10 +258,7 @@ def write_request(request: Request, model: str, streamed: bool) -> Json:
         body["output_config"] = config
     if effort and request.tool_choice != "required":  # it cannot think and be made to call a tool
         return body | {"thinking": {"type": "adaptive"}}
-    sampling = request.sampling.items()
-    return body | {
-        name: min(value, 1) for name, value in sampling if name in ("temperature", "top_p")
-    }
+    return body | {k: min(v, 1) for k, v in request.sampling.items() if k in SAMPLING}
 
 
 def _declaration(tool: Tool) -> Json:
@@ -317,7 +309,7 @@ def _written(parts: list[Part]) -> list[Json]:
 
 def _attachment(media: Media) -> Json:
     source = {"type": "url", "url": media.url}
-    if media.url.startswith("data:"):
+    if media.is_inline:
         header, _, data = media.url.removeprefix("data:").partition(",")
         source = {"type": "base64", "media_type": header.partition(";")[0], "data": data}
     return {"type": "image" if media.kind == "image" else "document", "source": source}
@@ -325,36 +317,39 @@ def _attachment(media: Media) -> Json:
 
 class Writer(ReplyWriter):
     def begin(self) -> bytes:
+        self._current, self._waiting = 0, defaultdict[int, list[bytes]](list)
         return _event("message_start", message=self._message([], None, Usage()))
 
     def open(self, block: Block) -> bytes:
-        empty = Block(block.index, block.kind, block.id, block.declared)
-        return _event("content_block_start", index=block.index, content_block=_content(empty))
+        return self._in_turn(block, "start", content_block=_content(block))
 
     def extend(self, block: Block, piece: str) -> bytes:
-        if block.kind == "text":
-            delta = {"type": "text_delta", "text": piece}
-        elif block.kind == "reasoning":
-            delta = {"type": "thinking_delta", "thinking": piece}
-        else:
-            delta = {"type": "input_json_delta", "partial_json": piece}
-        return _event("content_block_delta", index=block.index, delta=delta)
+        kind, field = DELTAS[block.kind]
+        return self._in_turn(block, "delta", delta={"type": kind, field: piece})
 
     def close(self, block: Block) -> bytes:
-        stop = _event("content_block_stop", index=block.index)
-        if block.kind != "reasoning":
-            return stop
-        signature = {"type": "signature_delta", "signature": TRANSLATED}
-        return _event("content_block_delta", index=block.index, delta=signature) + stop
+        if block.kind == "reasoning":
+            signature = {"type": "signature_delta", "signature": TRANSLATED}
+            self._waiting[block.index].append(_about(block, "delta", delta=signature))
+        return self._in_turn(block, "stop")
+
+    def _in_turn(self, block: Block, step: str, **fields: Any) -> bytes:
+        """Blocks may not overlap, so of interleaved calls each waits for the one before it."""
+        self._waiting[block.index].append(_about(block, step, **fields))
+        events = self._waiting.pop(self._current, [])
+        while self._current < len(self.blocks) and not self.blocks[self._current].is_open:
+            self._current += 1
+            events += self._waiting.pop(self._current, [])
+        return b"".join(events)
 
     def end(self, stop: StopReason, usage: Usage) -> bytes:
-        delta = {"stop_reason": STOP_REASONS[stop], "stop_sequence": None}
+        delta = {"stop_reason": STOPS[stop], "stop_sequence": None}
         return _event("message_delta", delta=delta, usage=_usage(usage)) + _event("message_stop")
 
     def whole(self, stop: StopReason, usage: Usage) -> Json:
         usable = {block.index for block in self.usable_calls(stop)}
         content = [_content(b) for b in self.blocks if b.kind != "call" or b.index in usable]
-        return self._message(content, STOP_REASONS[stop], usage)
+        return self._message(content, STOPS[stop], usage)
 
     def _message(self, content: list[Json], stop_reason: str | None, usage: Usage) -> Json:
         return {
@@ -373,16 +368,17 @@ def _event(kind: str, **fields: Any) -> bytes:
     return sse_event({"type": kind, **fields}, kind)
 
 
+def _about(block: Block, step: str, **fields: Any) -> bytes:
+    return _event(f"content_block_{step}", index=block.index, **fields)
+
+
 def _content(block: Block) -> Json:
     if block.kind == "call":
         return _tool_use(block.id, block.name, block.arguments())
     if block.kind == "text":
         return {"type": "text", "text": block.text}
-    return {
-        "type": "thinking",
-        "thinking": block.text,
-        "signature": TRANSLATED if block.pieces else "",
-    }
+    signature = TRANSLATED if block.pieces else ""
+    return {"type": "thinking", "thinking": block.text, "signature": signature}
 
 
 def _usage(usage: Usage) -> Json:

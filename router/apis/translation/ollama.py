@@ -22,8 +22,10 @@ from .request import (
     effort_of,
     given,
     parsed,
+    readable,
     refuse_fields,
     safe_name,
+    sampling_of,
 )
 from .writer import Block, ReplyWriter
 
@@ -51,15 +53,12 @@ class Message(msgspec.Struct):
     tool_call_id: str | None = None
 
 
-class Sampling(msgspec.Struct):
+class Options(msgspec.Struct):
     temperature: float | None = None
     top_p: float | None = None
     seed: int | None = None
     presence_penalty: float | None = None
     frequency_penalty: float | None = None
-
-
-class Options(Sampling):
     num_predict: int | None = None
     stop: list[str] | None = None
 
@@ -72,6 +71,7 @@ class Body(msgspec.Struct):
     tools: list[Declaration] | None = None
     options: Options | None = None
     think: bool | str | None = None
+    format: Literal["", "json"] | Json | None = None
 
 
 def read_request(fields: Json) -> Request:
@@ -81,16 +81,18 @@ def read_request(fields: Json) -> Request:
         raise Untranslatable("it has no prompt, which asks Ollama to load or unload a model")
     prompt = [Message("system", body.system), Message("user", body.prompt, body.images)]
     options, think = body.options or Options(), body.think
-    return Request(
+    request = Request(
         [*map(_turn, body.messages or prompt)],
         [tool.function.tool() for tool in body.tools or () if tool.function],
         max_tokens=options.num_predict if (options.num_predict or 0) > 0 else None,
         stop=options.stop,
-        sampling=given(**{name: getattr(options, name) for name in Sampling.__struct_fields__}),
+        sampling=sampling_of(options),
         effort=effort_of({True: "medium", False: "none"}[think] if type(think) is bool else think),
         hides_reasoning=think is False,
         schema=Ollama().output_schema(fields),
     )
+    request.choose_tools(None, None, [tool.type for tool in body.tools or () if not tool.function])
+    return request
 
 
 def _turn(message: Message) -> Turn:
@@ -101,7 +103,7 @@ def _turn(message: Message) -> Turn:
         Call(call.id, safe_name(call.function.name), json_text(call.function.arguments or {}))
         for call in message.tool_calls or ()
     ]
-    return Turn(message.role, parts, message.thinking or "", calls)
+    return Turn(message.role, parts, readable(message.thinking, None), calls)
 
 
 def _image(data: str) -> Media:
@@ -128,9 +130,7 @@ class Writer(ReplyWriter):
 
     @cached_property
     def _envelope(self) -> Json:
-        created = (
-            datetime.fromtimestamp(self.client.created, UTC).isoformat().replace("+00:00", "Z")
-        )
+        created = datetime.fromtimestamp(self.client.created, UTC)
         return {"model": self.client.model, "created_at": created, "done": False}
 
     def _line(self, text: str = "", thinking: str = "", calls: list[Block] | None = None) -> Json:

@@ -1,7 +1,9 @@
 """A request in terms that all the APIs share. Each API is read into this, or written from it."""
 
 import re
+from bisect import bisect
 from collections import defaultdict, deque
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from hashlib import blake2b
 from typing import Any, Literal, TypeVar
@@ -19,6 +21,7 @@ EFFORTS = {"minimal": "low", "xhigh": "high", "max": "high"}
 """Levels that few servers know, and the nearest that they all do."""
 OPTIONAL_TOOLS = ("web_search", "web_fetch", "image_generation", "googleSearch", "urlContext")
 """Server-side tools that agents offer on every request, whatever the task."""
+SAMPLING = ("temperature", "top_p", "seed", "presence_penalty", "frequency_penalty")
 MAX_NAME_CHARS = 64
 _NOT_IN_NAME = re.compile(r"[^a-zA-Z0-9_-]")
 
@@ -30,33 +33,41 @@ class Untranslatable(RequestError):
         super().__init__("unsupported", cause)
 
 
-class Media(msgspec.Struct):
+class Media(msgspec.Struct, gc=False):
     kind: Literal["image", "file"]
     url: str
     """A data URL, or an address that the server fetches."""
     name: str | None = None
 
+    @property
+    def is_inline(self) -> bool:
+        return self.url.startswith("data:")
+
+    def as_file(self) -> Json:
+        """As both of OpenAI's APIs give an inline document."""
+        return {"filename": self.name or "document.pdf", "file_data": self.url}
+
 
 Part = str | Media
 
 
-class Call(msgspec.Struct):
+class Call(msgspec.Struct, gc=False):
     id: str | None
     name: str
     arguments: str
 
 
-class Result(msgspec.Struct):
+class Result(msgspec.Struct, gc=False):
     call_id: str | None
     parts: list[Part]
     is_error: bool = False
     name: str | None = None
 
 
-class Turn(msgspec.Struct):
+class Turn(msgspec.Struct, gc=False):
     role: Role
     parts: list[Part] = []
-    reasoning: str = ""
+    reasoning: list[str] = []
     calls: list[Call] = []
     results: list[Result] = []
 
@@ -87,8 +98,13 @@ class Request:
     hides_reasoning: bool = False
     wants_usage: bool = True
     schema: Json | None = None
-    schema_name: str = "response"
-    strict_schema: bool | None = None
+    schema_details: Json = field(default_factory=dict)
+    """Its `name`, and whether it is `strict`."""
+
+    def split_system(self) -> tuple[str | None, list[Turn]]:
+        """For an API that has a field for the system prompt."""
+        first, *rest = self.turns
+        return (text_of(first.parts), rest) if first.role == "system" else (None, self.turns)
 
     def choose_tools(self, mode: str | None, names: list[str] | None, absent: list[str]) -> None:
         """Sets what the model may call. `absent` are the tools that only the client's API has."""
@@ -103,6 +119,8 @@ class Request:
         for kind in absent if mode != "none" else ():
             if not (self.tools and kind.startswith(OPTIONAL_TOOLS)):
                 raise Untranslatable(f"it relies on the built-in tool {shown(kind)}")
+        if mode == "required" and not self.tools:
+            raise invalid("the request requires a tool call, but has no tools")
         self.tool_choice = mode
 
 
@@ -136,15 +154,15 @@ def given(**fields: Any) -> Json:
 
 def safe_name(name: str) -> str:
     """A tool's name or a call's id within every API's limits. Different ones stay different."""
-    safe = _NOT_IN_NAME.sub("_", name)
-    if safe == name and len(name) <= MAX_NAME_CHARS:
+    if len(name) <= MAX_NAME_CHARS and not _NOT_IN_NAME.search(name):
         return name
-    return f"{safe[: MAX_NAME_CHARS - 9]}_{blake2b(name.encode(), digest_size=4).hexdigest()}"
+    start = _NOT_IN_NAME.sub("_", name[: MAX_NAME_CHARS - 9])
+    return f"{start}_{blake2b(name.encode(), digest_size=4).hexdigest()}"
 
 
-def readable(reasoning: str | None, signature: str | None) -> str:
+def readable(reasoning: str | None, signature: str | None) -> list[str]:
     """Reasoning that a provider signed is left behind."""
-    return reasoning if reasoning and (not signature or signature == TRANSLATED) else ""
+    return [reasoning] if reasoning and signature in (None, "", TRANSLATED) else []
 
 
 def effort_of(level: str | None, budget: int | None = None) -> str | None:
@@ -152,13 +170,22 @@ def effort_of(level: str | None, budget: int | None = None) -> str | None:
         return EFFORTS.get(level.lower(), level.lower())
     if budget is None or budget < 0:
         return None
-    return (
-        "none" if not budget else "low" if budget < 4096 else "medium" if budget < 16384 else "high"
-    )
+    return ("none", "low", "medium", "high")[bisect((1, 4096, 16384), budget)]
+
+
+def sampling_of(settings: msgspec.Struct) -> Json:
+    return given(**{name: getattr(settings, name, None) for name in SAMPLING})
 
 
 def text_of(parts: list[Part]) -> str:
     return "\n\n".join([part for part in parts if isinstance(part, str)])
+
+
+def content_of(parts: list[Part], write: Callable[[Part], Json]) -> str | list[Json]:
+    """One string where that will do, since some servers take nothing else."""
+    if len(parts) == 1 and isinstance(parts[0], str):
+        return parts[0]
+    return [*map(write, parts)] if media_of(parts) else text_of(parts)
 
 
 def media_of(parts: list[Part]) -> list[Media]:
@@ -167,8 +194,7 @@ def media_of(parts: list[Part]) -> list[Media]:
 
 def with_error_mark(result: Result) -> list[Part]:
     """For an API whose tool results have no flag for failure."""
-    text = text_of(result.parts)
-    if not result.is_error or text.startswith("Error"):
+    if not result.is_error or (text := text_of(result.parts)).startswith("Error"):
         return result.parts
     return [f"Error: {text}", *media_of(result.parts)]
 
@@ -180,29 +206,24 @@ def arranged(turns: list[Turn]) -> list[Turn]:
     A turn depends only on those before it, so a longer history begins with the same bytes.
     """
     merged: list[Turn] = []
-    reasoning: list[list[str]] = []
     for turn in turns:
-        turn.parts = [part for part in turn.parts if part]
+        if not all(turn.parts):
+            turn.parts = [part for part in turn.parts if part]
         last = merged[-1] if merged else None
         if turn.role == "system" and last and last.role != "system":
             turn.role, turn.parts = "user", _as_note(turn.parts)
             if last.results and not last.parts:  # a user turn here would end the agent's own turn
                 last.results[-1].parts += turn.parts
                 continue
-        if not (turn.parts or turn.calls or turn.results or turn.reasoning):
-            continue
+        if turn.parts and turn.role != "user" and media_of(turn.parts):
+            raise Untranslatable(f"it has an image or a file in a message of the {turn.role}")
         if last and last.role == turn.role:
             last.parts += turn.parts
+            last.reasoning += turn.reasoning
             last.calls += turn.calls
             last.results += turn.results
-            reasoning[-1].append(turn.reasoning)
-        else:
+        elif turn.parts or turn.calls or turn.results or turn.reasoning:
             merged.append(turn)
-            reasoning.append([turn.reasoning])
-    for turn, pieces in zip(merged, reasoning, strict=True):
-        turn.reasoning = "".join(pieces)
-        if turn.role != "user" and media_of(turn.parts):
-            raise Untranslatable(f"it has an image or a file in a message of the {turn.role}")
     if all(turn.role == "system" for turn in merged):
         raise invalid("the request has no messages")
     _pair_calls(merged)
@@ -236,12 +257,13 @@ def _pair_calls(turns: list[Turn]) -> None:
             for key in keys:
                 waiting[key].append(call.id)
         for result in turn.results:
-            named = waiting["name", safe_name(result.name) if result.name else None]
-            ids = waiting["id", result.call_id] if result.call_id else named
+            name = safe_name(result.name) if result.name else None
+            ids = waiting[("id", result.call_id) if result.call_id else ("name", name)]
             while ids and ids[0] in answered:
                 ids.popleft()
             result.call_id = ids[0] if ids else result.call_id
             if not result.call_id:
                 raise invalid("the request has a tool result that follows no call")
             answered.add(result.call_id)
-        turn.results.sort(key=lambda result: places.get(result.call_id, len(places)))
+        if len(turn.results) > 1:
+            turn.results.sort(key=lambda result: places.get(result.call_id, len(places)))

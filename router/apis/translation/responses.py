@@ -10,7 +10,7 @@ from ..api import ANY_OBJECT, TRANSLATED, at, json_text, objects
 from ..deltas import StopReason, Usage
 from ..responses import Responses, declared_tools
 from ..sse import sse_event
-from .chat import function, named_schema
+from .chat import function, named_schema, read_format
 from .request import (
     Call,
     Media,
@@ -20,21 +20,21 @@ from .request import (
     Tool,
     Turn,
     Untranslatable,
+    content_of,
     effort_of,
     given,
-    media_of,
     parsed,
     readable,
     refuse_fields,
     required,
     safe_name,
+    sampling_of,
     shown,
     text_of,
     with_error_mark,
 )
 from .writer import Block, ReplyWriter
 
-DEFAULT_NAMESPACE = "functions"
 FREE_FORM: Json = {
     "type": "object",
     "properties": {"input": {"type": "string", "description": "The tool's whole input, as text."}},
@@ -42,6 +42,7 @@ FREE_FORM: Json = {
 }
 """The parameters of the function that stands for a custom tool, whose input is not JSON."""
 CALL_TYPES = {"custom": "custom_tool_call", "tool_search": "tool_search_call"}
+ID_STARTS = {"message": "msg", "reasoning": "rs", "function_call": "fc", "custom_tool_call": "ctc"}
 INCOMPLETE = {"length": "max_output_tokens", "refusal": "content_filter"}
 LEFT_BEHIND = ("additional_tools", "web_search_call")
 _INPUT_BEGINS = re.compile(r'\s*\{\s*"input"\s*:\s*"')
@@ -107,24 +108,21 @@ class Body(msgspec.Struct):
 
 
 def read_request(fields: Json) -> Request:
-    refuse_fields(
-        fields, "previous_response_id", "conversation", "prompt", "background", "top_logprobs"
-    )
+    refuse_fields(fields, "previous_response_id", "conversation", "prompt")
+    refuse_fields(fields, "background", "top_logprobs")
     body = parsed(fields, Body)
     items = [Item(role="user", content=body.input)] if isinstance(body.input, str) else body.input
     tools, absent = _tools(fields)
-    wanted = at(fields, "text", "format")
     request = Request(
         [Turn("system", [body.instructions or ""]), *map(_turn, items)],
         tools,
         parallel_calls=body.parallel_tool_calls,
         max_tokens=body.max_output_tokens,
-        sampling=given(temperature=body.temperature, top_p=body.top_p),
+        sampling=sampling_of(body),
         effort=effort_of((body.reasoning or Reasoning()).effort),
         schema=Responses().output_schema(fields),
-        schema_name=at(wanted, "name") or "response",
-        strict_schema=at(wanted, "strict"),
     )
+    read_format(request, at(fields, "text", "format", "type"), at(fields, "text", "format"))
     if isinstance(choice := body.tool_choice, dict):
         allowed = objects(choice.get("tools", [choice]))
         names = [_flat(t.get("namespace"), t.get("name") or t.get("type")) for t in allowed]
@@ -136,9 +134,8 @@ def read_request(fields: Json) -> Request:
 
 def _flat(namespace: Any, name: Any) -> str:
     """The name of a tool for an API that has no namespaces."""
-    return safe_name(
-        f"{name}" if namespace in (None, "", DEFAULT_NAMESPACE) else f"{namespace}__{name}"
-    )
+    is_default = namespace in (None, "", "functions")
+    return safe_name(f"{name}" if is_default else f"{namespace}__{name}")
 
 
 def _tools(fields: Json) -> tuple[list[Tool], list[str]]:
@@ -155,10 +152,8 @@ def _tools(fields: Json) -> tuple[list[Tool], list[str]]:
         elif tool.type == "custom":
             schema, grammar = FREE_FORM, tool.format or Grammar()
             description = f"{description or ''}\n\nPut the tool's input in the `input` string."
-            if grammar.definition:
-                description += (
-                    f" It must follow this {grammar.syntax} grammar:\n{grammar.definition}"
-                )
+            if rules := grammar.definition:
+                description += f" It must follow this {grammar.syntax} grammar:\n{rules}"
         elif tool.type != "function":
             absent.append(tool.type)
             continue
@@ -217,10 +212,10 @@ def check_request(request: Request) -> None:
 
 
 def write_request(request: Request, model: str, streamed: bool) -> Json:
-    turns = [turn for turn in request.turns if turn.role != "system"]
+    system, turns = request.split_system()
     body: Json = given(
         model=model,
-        instructions=text_of(request.turns[0].parts) if len(turns) < len(request.turns) else None,
+        instructions=system,
         input=[item for turn in turns for item in _items(turn)],
         max_output_tokens=request.max_tokens,
         temperature=request.sampling.get("temperature"),
@@ -247,7 +242,7 @@ def _items(turn: Turn) -> list[Json]:
     items: list[Json] = []
     for result in turn.results:
         parts, call_id = with_error_mark(result), safe_name(result.call_id or "")
-        output = [*map(_written_part, parts)] if media_of(parts) else text_of(parts)
+        output = content_of(parts, _written_part)
         items.append({"type": "function_call_output", "call_id": call_id, "output": output})
     if turn.parts:
         said = turn.role == "assistant"
@@ -264,13 +259,7 @@ def _written_part(part: Part) -> Json:
         return {"type": "input_text", "text": part}
     if part.kind == "image":
         return {"type": "input_image", "image_url": part.url, "detail": "auto"}
-    if part.url.startswith("data:"):
-        return {
-            "type": "input_file",
-            "filename": part.name or "document.pdf",
-            "file_data": part.url,
-        }
-    return {"type": "input_file", "file_url": part.url}
+    return {"type": "input_file"} | (part.as_file() if part.is_inline else {"file_url": part.url})
 
 
 def _output_text(text: str) -> Json:
@@ -313,12 +302,8 @@ class Writer(ReplyWriter):
 
     def open(self, block: Block) -> bytes:
         added = self._event("output_item.added", output_index=block.index, item=self._item(block))
-        if block.kind == "text":
-            return added + self._about(block, "content_part.added", part=_output_text(""))
-        if block.kind == "reasoning":
-            return added + self._about(
-                block, "reasoning_summary_part.added", part=_summary_text("")
-            )
+        if block.kind != "call":
+            return added + self._part(block, "added")
         if _item_type(block) == "custom_tool_call":
             self._inputs[block.index] = FreeFormInput()
         return added
@@ -340,12 +325,10 @@ class Writer(ReplyWriter):
         match item["type"]:
             case "message":
                 events = self._about(block, "output_text.done", text=text, logprobs=[])
-                events += self._about(block, "content_part.done", part=_output_text(text))
+                events += self._part(block, "done")
             case "reasoning":
                 events = self._about(block, "reasoning_summary_text.done", text=text)
-                events += self._about(
-                    block, "reasoning_summary_part.done", part=_summary_text(text)
-                )
+                events += self._part(block, "done")
             case "function_call":
                 done = {"name": block.name, "arguments": item["arguments"]}
                 events = self._about(block, "function_call_arguments.done", **done)
@@ -407,13 +390,12 @@ class Writer(ReplyWriter):
         return item | {"input": values[0] if [*map(type, values)] == [str] else text}
 
     def _item_id(self, block: Block) -> str:
-        prefix = {
-            "message": "msg",
-            "reasoning": "rs",
-            "function_call": "fc",
-            "custom_tool_call": "ctc",
-        }
-        return f"{prefix.get(_item_type(block), 'tsc')}_{self.client.id}{block.index}"
+        return f"{ID_STARTS.get(_item_type(block), 'tsc')}_{self.client.id}{block.index}"
+
+    def _part(self, block: Block, step: str) -> bytes:
+        if block.kind == "text":
+            return self._about(block, f"content_part.{step}", part=_output_text(block.text))
+        return self._about(block, f"reasoning_summary_part.{step}", part=_summary_text(block.text))
 
     def _about(self, block: Block, kind: str, **fields: Any) -> bytes:
         if block.kind != "call":

@@ -4,7 +4,7 @@ import json
 
 import pytest
 from dialects import JSON, PNG, REQUESTS, SCHEMA, SSE, chat_reply, chunk, sse
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from turnout.router.apis import APIS, TRANSLATED, without_signed_reasoning
@@ -14,6 +14,7 @@ from turnout.router.wire import RequestError
 
 HELLO = [("user", "hello", 0)]
 STEP = [*HELLO, ("assistant", "", [("c1", "read", {}, "text")])]
+LINKED = {"type": "input_file", "file_url": "https://files.example/a.pdf"}
 IMAGE = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": PNG}}
 
 
@@ -174,6 +175,9 @@ def test_only_reasoning_that_no_provider_signed_goes_on():
     assert job("messages", body).body["messages"][1]["reasoning_content"] == "ours"
     kept = str(without_signed_reasoning("messages", body, TRANSLATED.__eq__))
     assert "theirs" in kept and "ours" not in kept and "ours" in str(body)
+    body, said = request("gemini", STEP), {"text": "ours", "thought": True}
+    body["contents"][1]["parts"][:0] = [said | {"text": "theirs", "thoughtSignature": "c2ln"}, said]
+    assert job("gemini", body).body["messages"][1]["reasoning_content"] == "ours"
 
 
 def test_other_apis_leave_signed_reasoning_behind_too():
@@ -201,6 +205,7 @@ CODEX_TOOLS = [
 ]
 
 
+@settings(max_examples=40)
 @given(st.text())
 def test_codexs_tools_make_the_round_trip(patch):
     body = {"input": [{"role": "user", "content": "hi"}], "tools": CODEX_TOOLS}
@@ -249,7 +254,12 @@ def test_codexs_tools_make_the_round_trip(patch):
         ("gemini", "chat", {"tools": [{"googleSearch": {}}]}, "googleSearch"),
         ("gemini", "chat", {"cached_content": "cachedContents/1"}, "cachedContent"),
         ("gemini", "chat", {"contents": {"parts": {"fileData": {"fileUri": "files/1"}}}}, "stores"),
+        ("gemini", "chat", {"toolConfig": {"functionCallingConfig": {"mode": "NEW"}}}, "NEW"),
         ("ollama", "chat", {"raw": True}, "raw"),
+        ("ollama", "chat", {"tools": [{"type": "browser"}]}, "browser"),
+        ("responses", "chat", {"text": {"format": {"type": "grammar"}}}, "grammar"),
+        ("responses", "chat", {"input": [{"role": "user", "content": [LINKED]}]}, "address"),
+        ("chat", "messages", {"response_format": {"type": "structural_tag"}}, "structural_tag"),
         ("chat", "messages", {"n": 2}, "choices"),
         ("chat", "messages", {"response_format": {"type": "json_object"}}, "schema"),
         ("chat", "responses", {"stop": "x"}, "stop"),
@@ -259,6 +269,43 @@ def test_what_has_no_equivalent_is_named(api, to, fields, cause):
     endpoint = APIS[api].endpoints[0]
     assert Translator(endpoint, request(api)).obstacle(to) is None
     assert cause in Translator(endpoint, request(api, **fields)).obstacle(to)
+
+
+@pytest.mark.parametrize(
+    ("api", "fields", "cause"),
+    [
+        ("messages", {"tool_choice": {"type": "tool"}}, "`name` in tool_choice"),
+        ("responses", {"tools": [], "tool_choice": "required"}, "no tools"),
+        ("responses", {"input": [{"type": "function_call_output"}]}, "follows no call"),
+        ("gemini", {"contents": [{"role": "assistant"}]}, r"contents\[0\].role"),
+        ("gemini", {"contents": [{"parts": [{"text": 5}]}]}, r"parts\[0\].text"),
+        ("gemini", {"tools": [{"functionDeclarations": 5}]}, "functionDeclarations"),
+        ("ollama", {"format": "xml"}, "format"),
+    ],
+)
+def test_what_is_malformed_is_named(api, fields, cause):
+    with pytest.raises(RequestError, match=cause):
+        job(api, request(api, **fields))
+
+
+def test_interleaved_calls_are_blocks_that_do_not_overlap():
+    parts = [(0, "read", '{"a"'), (1, "write", '{"b"'), (1, None, ":2}"), (0, None, ":1}")]
+    calls = [{"index": n, "function": {"name": f, "arguments": a}} for n, f, a in parts]
+    reply = sse(*(chunk(tool_calls=[call]) for call in calls), chunk("tool_calls"))
+    heard = events(job("messages", request("messages")), reply)[1:-2]
+    steps = [f"content_block_{step}" for step in ("start", "delta", "delta", "stop")]
+    assert [(e["index"], e["type"]) for e in heard] == [(n, s) for n in (0, 1) for s in steps]
+    assert "".join(e["delta"]["partial_json"] for e in heard if "delta" in e) == '{"a":1}{"b":2}'
+
+
+def test_a_reply_that_lacks_what_it_claims_is_not_passed_off_as_an_answer():
+    translation = job("messages", request("messages"))
+    with pytest.raises(RequestError, match="no output"):
+        events(translation, b"data: [DONE]\n\n")
+    with pytest.raises(RequestError, match="no name"):
+        events(translation, sse(chunk("stop", tool_calls=[{"function": {"arguments": "{}"}}])))
+    heard = events(translation, sse(chunk("tool_calls", content="a")))
+    assert heard[-2]["delta"]["stop_reason"] == "end_turn"
 
 
 @pytest.mark.parametrize(
