@@ -26,7 +26,7 @@ def _step(number: int, api: str) -> str:
     start = random.Random(number).randrange(len(_source()) - RESULT_CHARS)
     result, name = _source()[start : start + RESULT_CHARS], f"call_{number}"
     if number == 1:
-        result = f"DATABASE_URL=postgres://app:{uuid.UUID(int=2**127 // 7).hex}@db/app\n{result}"
+        result = f"DATABASE_URL=postgres://app:{uuid.uuid5(uuid.NAMESPACE_DNS, "db").hex}@db/app\n{result}"
     arguments = {"path": f"src/module_{number}.py"}
     if api == "messages":
         use = {"type": "tool_use", "id": name, "name": "read_file", "input": arguments}

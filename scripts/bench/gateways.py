@@ -30,9 +30,16 @@ http {{
   access_log off; client_max_body_size 0; keepalive_requests 1000000;
   client_body_temp_path .; proxy_temp_path .; fastcgi_temp_path .;
   uwsgi_temp_path .; scgi_temp_path .;
-  server {{ listen 127.0.0.1:{port}; default_type application/json; return 200 '{reply}'; }}
+  client_body_buffer_size 4m; default_type application/json;
+  upstream answer {{ server unix:answer.sock; keepalive 16; }}
+  server {{ listen unix:answer.sock; return 200 '{reply}'; }}
+  server {{ listen 127.0.0.1:{port}; location / {{
+    proxy_pass http://answer; proxy_http_version 1.1; proxy_pass_request_body off;
+    proxy_set_header Content-Length ""; proxy_set_header Connection "";
+  }} }}
 }}
 """
+"""`return` alone would answer before the body had come, which no model's server does."""
 SWITCHYARD = """
 schema_version = 1
 llm_clients.mock = {{format = "openai_chat", base_url = "{backend}/v1"}}
