@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-from ..conversation.bodies import every_text, output_asked
+from ..conversation.bodies import output_asked
 from ..privacy.patterns import compile_pattern
 from ..privacy.scanner import Findings, marker_pattern
 from ..wire import Json
@@ -48,8 +48,7 @@ class Rule:
             if findings.unreadable and not self.allows_unreadable:
                 return True
             return not any(map(findings.markers.isdisjoint, self.markers))
-        texts = [text, *every_text(body)] if self.private else [text]
-        if self.contains and not any(piece in t for t in texts for piece in self.contains):
+        if self.contains and not any(piece in text for piece in self.contains):
             return False
         data = text.encode(errors="replace") if self.matches else b""
         return not self.matches or any(

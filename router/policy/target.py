@@ -6,12 +6,8 @@ from urllib.parse import urlsplit
 
 import msgspec
 
-from .. import apis
-from ..apis import ApiName
+from ..apis import APIS, ApiName
 from ..wire.stored import Amount
-
-Api = ApiName
-APIS = tuple(apis.APIS)
 
 LOCAL_NAME = re.compile(r"[^.]+|.+\.(?:localhost|local|lan|internal|svc|home\.arpa)")
 
@@ -61,7 +57,7 @@ class Target(msgspec.Struct, frozen=True):
     """The addresses of other servers with the same model as `url`."""
     reserves_output: bool = True
     """It counts a request's ceiling on output against its context, as vLLM does."""
-    apis: tuple[ApiName, ...] = APIS
+    apis: tuple[ApiName, ...] = tuple(APIS)
     lists_apis: bool = False
     """Whether the policy gave `apis`."""
     translate: bool = True
