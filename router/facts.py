@@ -30,7 +30,7 @@ class Facts(msgspec.Struct, frozen=True):
 
 def study(api: Api, scanner: Scanner | None, data: bytes, body: Json) -> Facts:
     return Facts(
-        scanner.scan(data) if scanner else Findings(),
+        scanner.scan(data, body) if scanner else Findings(),
         read_content(api.conversation(body)),
         tuple(signatures(data)),
         tuple(item_references(body)[-MOST_KEPT:]),

@@ -1,6 +1,6 @@
 """Remembers who served what, and which conversations are private, for their later requests."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from functools import lru_cache
 
 import msgspec
@@ -8,7 +8,7 @@ import msgspec
 from ...router.apis import TRANSLATED
 from ...router.cache import Cache, digest
 from ...router.conversation.affinity_keys import AffinityKeys
-from ...router.privacy import Mask
+from ...router.privacy import Mask, Secret
 from ...router.reading import Reading
 from .state import Store
 
@@ -45,6 +45,10 @@ class Memory(msgspec.Struct):
     private: tuple[str, ...] = ()
     marked: dict[bytes, bytes] = {}
     """The keys under which it is known to be private."""
+    masked: bool = False
+    """What the request names was stored with placeholders in it."""
+    secrets: frozenset[Secret] = frozenset()
+    """Those of their secrets that this process still has."""
 
 
 _decode_holder = lru_cache(1024)(msgspec.json.Decoder(Holder).decode)
@@ -55,7 +59,7 @@ _encode = msgspec.json.Encoder().encode
 class Affinity:
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._masks = Cache[Mask](MOST_MASKS)
+        self._secrets = Cache[frozenset[Secret]](MOST_MASKS)
         """For stored responses, whose placeholders a later reply may repeat. Never on disk."""
 
     async def recall(self, reading: Reading, *, strict: bool) -> Memory:
@@ -80,6 +84,8 @@ class Affinity:
             holders = [*map(_decode_holder, stored.values())]
             private += [label for holder in holders for label in holder.private]
             memory.owners = {holder.key for holder in holders}
+            memory.masked = bool(await self._store.get("stored", _masked_keys(keys.stored)))
+            memory.secrets = memory.secrets.union(*self._secrets.get_many(keys.stored).values())
         if strict:
             marks = [*keys.sessions, *keys.prefixes, *reading.quotes]
             memory.marked = await self._store.get("private", marks)
@@ -113,12 +119,14 @@ class Affinity:
         await self._store.put("recent", [*calls, *map(_signature_key, signatures)], value)
         if stored := [*map(digest, ids)]:
             if mask:
-                for key in stored:
-                    self._masks.put(key, mask)
+                await self.mark_masked(stored, mask)
             await self._store.put("stored", stored, value, durable=True)
 
-    def stored_masks(self, keys: AffinityKeys) -> Iterable[Mask]:
-        return self._masks.get_many(keys.stored).values()
+    async def mark_masked(self, stored: Sequence[bytes], mask: Mask) -> None:
+        """Notes that what a target stores under these keys has placeholders in it."""
+        for key in stored:
+            self._secrets.put(key, mask.secrets)
+        await self._store.put("stored", _masked_keys(stored), b"1", durable=True)
 
     async def mark_private(self, keys: Collection[bytes], classes: tuple[str, ...]) -> None:
         await self._store.put("private", keys, _encode(classes), durable=True)
@@ -126,6 +134,10 @@ class Affinity:
 
 def _signature_key(signature: str) -> bytes:
     return digest(signature[-SIGNATURE_CHARS:])
+
+
+def _masked_keys(stored: Sequence[bytes]) -> list[bytes]:
+    return [b"masked " + key for key in stored]
 
 
 def _first(found: dict[bytes, bytes], keys: Sequence[bytes]) -> Holder | None:

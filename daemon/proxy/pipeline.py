@@ -8,8 +8,6 @@ import os
 import time
 from collections import Counter
 from collections.abc import Callable
-from functools import reduce
-from operator import or_
 
 from aiohttp import web
 
@@ -35,6 +33,7 @@ from .prepare import prepare
 from .read import read
 from .record import record
 from .recorder import Recorder
+from .redact import mask_errors
 from .refusals import last_word, pass_on_error
 from .relay import relay
 from .replies import REQUEST_ID_HEADER, HttpError
@@ -81,6 +80,8 @@ class Proxy:
             return await client.refuse(refusal)
         finally:
             client.close()
+            if row.error:
+                mask_errors(context)
             row.total_ms = context.elapsed_ms()
             for listener in self.listeners:
                 listener(row)
@@ -161,7 +162,7 @@ class Proxy:
         """The client's response, or None if another target is to be tried."""
         try:
             await self._check_context(context, exchange)
-            self._choose_mask(context, exchange)
+            await self._choose_mask(context, exchange)
             outgoing = await prepare(context, exchange, self._pool)
             await self._accounts.reserve(context, exchange)
             exchange.call = await exchange.attempt.send(outgoing)
@@ -192,13 +193,13 @@ class Proxy:
             if reason := capacity.why_it_would_cut(needs, model, asked):
                 raise NotSent(Refusal(reason, Cause.SIZE))
 
-    def _choose_mask(self, context: ProxyContext, exchange: Exchange) -> None:
-        if exchange.replica.target.hosted and context.policy.secrets != "allow":
-            masks = [*self._affinity.stored_masks(context.reading.keys)]
-            if secrets := context.reading.facts.findings.secrets:
-                masks.append(Mask(self._mask_key, secrets))
-                context.row.masked = len(masks[-1])
-            exchange.mask = reduce(or_, masks) if masks else None
+    async def _choose_mask(self, context: ProxyContext, exchange: Exchange) -> None:
+        secrets, memory = context.reading.facts.findings.secrets, context.memory
+        is_guarded = exchange.replica.target.hosted and context.policy.secrets != "allow"
+        if is_guarded and (secrets or memory.masked):
+            exchange.mask = Mask(self._mask_key, secrets | memory.secrets, stored=memory.masked)
+            context.row.masked = len({secret.value for secret in secrets})
+            await self._affinity.mark_masked(context.reading.keys.stored, exchange.mask)
 
     async def _answer(self, context: ProxyContext, exchange: Exchange) -> web.StreamResponse:
         holder = context.take_answer(exchange)

@@ -25,8 +25,10 @@ async def prepare(context: ProxyContext, exchange: Exchange, health: TargetHealt
     if health.lacks(exchange.replica.name, USAGE_FIELD):
         exchange.dropped += (USAGE_FIELD,)
     size, span = len(context.data or b""), context.turns_span
-    rewritten = exchange.mask or exchange.api != context.endpoint.api or _foreign(context, exchange)
+    rewritten = exchange.api != context.endpoint.api or _foreign(context, exchange)
     work = size if rewritten or not span else size - (span[1] - span[0])
+    if exchange.mask:  # searching a body is several times as quick as reading it
+        work = max(work, size // 8)
     return await offload(work, _prepare, context, exchange)
 
 
@@ -56,7 +58,8 @@ def _prepare(context: ProxyContext, exchange: Exchange) -> Outgoing:
         as_sent = exchange.api == context.endpoint.api
         outgoing.body = (_edited if as_sent else _translated)(context, exchange, outgoing, data)
         if mask:
-            outgoing.body = [mask.request(b"".join(outgoing.body))]
+            signed = context.reading.facts.findings.signed
+            outgoing.body = [mask.request(b"".join(outgoing.body), signed)]
     if mask:
         outgoing.query = mask.text(outgoing.query)
     context.constraints.translator = None  # it is large, and a stream may last minutes

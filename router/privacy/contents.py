@@ -44,10 +44,12 @@ def is_signed_reasoning(block: Json) -> bool:
 class Contents:
     """Every key and string of a JSON value, apart from pictures, sound and ciphertext."""
 
-    def __init__(self, raw: bytes) -> None:
+    def __init__(self, raw: bytes, value: Any = None) -> None:
         self.text: list[str] = []
         self.signed: list[str] = []
         """The strings of signed reasoning, which must not be changed."""
+        self.signatures: list[str] = []
+        """Its signatures and ciphertext, which are not searched."""
         self.encoded: list[str] = []
         """Documents, decoded from base64."""
         self.joined: list[str] = []
@@ -55,7 +57,7 @@ class Contents:
         self.unreadable: set[str] = set()
         """A phrase for each kind of thing that cannot be searched."""
         self._signed_values: list[Any] = []
-        value = _decode_whole(raw)
+        value = _with_repeated_keys(raw, decode(raw, counted=False) if value is None else value)
         self._walk([value], self.text)
         if self._signed_values:
             self._walk(self._signed_values, self.signed)
@@ -93,6 +95,7 @@ class Contents:
                     continue
             elif key in SIGNATURE_KEYS or (signed and key == "data"):
                 if (signed or key.startswith("thought")) and _is_blob(value):
+                    self.signatures.append(value)
                     continue
             elif key in BASE64_KEYS:
                 media = next((m for k in MEDIA_KEYS if type(m := holder.get(k)) is str), "")
@@ -175,12 +178,8 @@ def _is_tokens(item: Any) -> bool:
     return type(item) is int or (type(item) is list and int in map(type, item))
 
 
-def _decode_whole(raw: bytes) -> Any:
-    """Decodes JSON without losing the earlier values of a repeated key, which a server may read."""
-    try:
-        value = msgspec.json.decode(raw)
-    except (msgspec.MsgspecError, UnicodeError, RecursionError):
-        value = decode(raw)
+def _with_repeated_keys(raw: bytes, value: Any) -> Any:
+    """Gives decoded JSON back the earlier values of a repeated key, which a server may read."""
     # A value that was dropped takes its key's quotes with it. Counting is far quicker than `json`.
     again = _encode(value)
     if again == raw or (again.count(b'"') == raw.count(b'"') and b"\\u0022" not in raw):

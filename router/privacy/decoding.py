@@ -31,6 +31,7 @@ BACKSLASH, QUOTE = "\1", "\2"  # These stand for them while the rest is decoded.
 LENIENT_JSON = json.JSONDecoder(strict=False)
 DATA_URL_HEAD = re.compile(r"data:(?!image/(?!svg)|audio/|video/)[\w.+/;=-]{0,200}+(?<=;base64),")
 BASE64 = re.compile(r"[A-Za-z0-9_+/=\n-]++")
+UNDECODED = re.compile("[\udc80-\udcff]")
 # Invisible characters, and two ligatures that would each expand to a whole phrase.
 IGNORED = re.compile("[\xad\u200b-\u200f\u202a-\u202e\u2060-\u2069\ufeff\ufdfa\ufdfb]")
 
@@ -49,6 +50,11 @@ def percent_decoded(text: str) -> Iterator[str]:
     for lines in _lines_with("%", text):
         data = lines.encode(errors="replace").replace(b"=", b"%3D").replace(b"%", b"=")
         yield binascii.a2b_qp(data).decode(errors="replace")
+
+
+def as_in_http(text: str) -> str:
+    """With "+" as a space, and with bytes that were not UTF-8 as Latin-1, which headers use."""
+    return UNDECODED.sub(lambda found: chr(ord(found[0]) & 0xFF), text).replace("+", " ")
 
 
 def in_data_urls(text: str) -> Iterator[str]:

@@ -2,8 +2,8 @@
 
 import hmac
 import re
-from collections.abc import Iterable, Iterator
-from functools import cached_property, lru_cache
+from collections.abc import Collection, Iterable, Iterator
+from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -16,76 +16,100 @@ from .restorer import Restorer
 from .secrets import PLACEHOLDER_DIGITS, PLACEHOLDER_PREFIX, Secret, are_too_many
 
 SHORT_ESCAPES = {"\n": "n", "\r": "r", "\t": "t", "\b": "b", "\f": "f"}
+ESCAPED_LETTER_OR_DIGIT = r"\\u00(?i:3[0-9]|[46][1-9a-f]|[57][0-9a])"
+MOST_SEARCHED_ALONE = 6
+"""RE2 skips to a pattern's first letters about this many times as fast as it reads a text."""
+
+# A password may be a word that the API uses too, as a key or in a name, and there it must stay.
+PLAIN_WORD = re.compile(rb"[a-z_]+")
+IN_A_NAME = re.compile(rb'"(?:type|role|model|name)": ?"[\w./:-]*\Z')
+IN_A_KEY = re.compile(rb'\w{0,64}":')
+LOOK_BACK_BYTES = 128
 
 _encode = msgspec.json.Encoder().encode
 
 
 class Mask:
-    """A placeholder is an HMAC of its secret, so it is stable, and useless without the key."""
+    """A placeholder is an HMAC of its secret, so it is stable, and useless without the key.
 
-    def __init__(self, key: bytes, secrets: Iterable[Secret]) -> None:
-        self._key, self._secrets = key, frozenset(secrets)
-        self._values = frozenset(secret.value for secret in self._secrets if secret.value)
+    With `stored`, the target keeps earlier turns that were masked. Their secrets may have been
+    forgotten, so a placeholder that cannot be restored is an error.
+    """
+
+    def __init__(self, key: bytes, secrets: Iterable[Secret], *, stored: bool = False) -> None:
+        self.secrets, self._key, self._stored = frozenset(secrets), key, stored
+        self._values = frozenset(secret.value for secret in self.secrets if secret.value)
 
     def __len__(self) -> int:
         return len(self._values)
 
-    def __or__(self, other: "Mask") -> "Mask":
-        return Mask(self._key, self._secrets | other._secrets)
+    def __bool__(self) -> bool:
+        return bool(self.secrets) or self._stored
 
     def text(self, text: str) -> str:
         """If there were too many secrets to find them all, none of the text is kept."""
-        if are_too_many(self._secrets):
+        if are_too_many(self.secrets):
             return self._placeholder(text)
-        return self._masked(text.encode(errors="replace"), False).decode() if self else text
+        if not (text and self._values):
+            return text
+        return self._masked(text.encode(errors="replace"), is_json=False).decode()
 
-    def request(self, raw: bytes) -> bytes:
+    def request(self, raw: bytes, signed: Collection[str] | None = None) -> bytes:
         """Masks each secret wherever it stands in a JSON value, except in signed reasoning.
 
-        Ask `why_forbidden` first, since some secrets cannot be masked.
+        Ask `why_forbidden` first, since some secrets cannot be masked. If `signed` is given, from
+        the scanner's findings, the JSON seldom needs decoding.
         """
-        if are_too_many(self._secrets):
+        if are_too_many(self.secrets):
             raise RequestError("too_large", "the request holds too many secrets to mask")
-        if not self:
+        if not self._values:
             return raw
+        if signed is not None and not (self._may_hide(raw) or self._occurs_in(signed)):
+            return self._masked(raw)
         value = decode(raw, counted=False)
         data = _encode(value)  # This has no needless escapes, and no repeated keys.
-        masked = self._masked(data, True)
-        signed = [_encode(block) for block in _signed_blocks(value)]
-        if not signed or not self._pattern.search(b"".join(signed)):
-            return masked
         pieces: list[bytes] = []
         start = 0
-        for block in signed:
+        for block in map(_encode, _signed_blocks(value)):
             at = data.index(block, start)
-            pieces += (self._masked(data[start:at], True), block)
+            pieces += (self._masked(data[start:at]), block)
             start = at + len(block)
-        return b"".join([*pieces, self._masked(data[start:], True)])
+        return b"".join([*pieces, self._masked(data[start:])])
 
     def restorer(self, api: ApiName, content_type: str) -> Rewriter:
         """Puts the secrets back into one reply. The APIs' replies are alike enough to share one."""
-        return Restorer({self._placeholder(value): value for value in self._values}, content_type)
+        secrets = {self._placeholder(value): value for value in self._values}
+        return Restorer(secrets, content_type, strict=self._stored)
 
     def _placeholder(self, value: str) -> str:
         digest = hmac.digest(self._key, value.encode(errors="replace"), "sha256")
         return PLACEHOLDER_PREFIX + digest.hex()[:PLACEHOLDER_DIGITS]
 
-    @cached_property
-    def _pattern(self) -> Any:
-        return _pattern_for(self._values)
+    def _may_hide(self, raw: bytes) -> bool:
+        """Whether a secret may be spelt in a way that its pattern does not allow for."""
+        if any("\ufffd" in value for value in self._values):  # it may stand for invalid UTF-8
+            return True
+        return b"\\u00" in raw and bool(compile_pattern(ESCAPED_LETTER_OR_DIGIT).search(raw))
 
-    def _masked(self, data: bytes, is_json: bool) -> bytes:
-        pieces: list[bytes] = []
-        start, placeholders = 0, {}
-        for match in self._pattern.finditer(data):
-            at, spelling = match.start(), match[0]
-            if is_json and (at - start - len(data[start:at].rstrip(b"\\"))) % 2:
-                continue  # Its first letter belongs to an escape such as \n.
-            if spelling not in placeholders:
+    def _occurs_in(self, strings: Collection[str]) -> bool:
+        return bool(strings and self._spans(_encode(list(strings))))
+
+    def _spans(self, data: bytes) -> list[tuple[int, int]]:
+        """In order, and of two that start together the longer first."""
+        spans = [m.span() for pattern in _patterns(self._values) for m in pattern.finditer(data)]
+        return sorted(spans, key=lambda span: (span[0], -span[1]))
+
+    def _masked(self, data: bytes, is_json: bool = True) -> bytes:
+        pieces: list[bytes | memoryview] = []
+        start, view, placeholders = 0, memoryview(data), {}
+        for at, end in self._spans(data):
+            if at < start or (is_json and _is_syntax(data, at, end)):
+                continue
+            if (spelling := data[at:end]) not in placeholders:
                 placeholders[spelling] = self._placeholder(self._value_of(spelling)).encode()
-            pieces += (data[start:at], placeholders[spelling])
-            start = match.end()
-        return b"".join([*pieces, data[start:]])
+            pieces += (view[start:at], placeholders[spelling])
+            start = end
+        return b"".join([*pieces, view[start:]])
 
     def _value_of(self, spelling: bytes) -> str:
         """The secret that a match spells. If two fit, it is the one with fewer escapes undone."""
@@ -96,8 +120,11 @@ class Mask:
 
 
 @lru_cache(maxsize=64)
-def _pattern_for(values: frozenset[str]) -> Any:
-    return compile_pattern("|".join(_spellings(v, literal) for v in sorted(values)), longest=True)
+def _patterns(values: frozenset[str]) -> list[Any]:
+    spellings = [_spellings(value, literal) for value in sorted(values)]
+    if len(spellings) > MOST_SEARCHED_ALONE or not all(each[0].isalnum() for each in spellings):
+        spellings = ["|".join(spellings)]
+    return [compile_pattern(each, longest=True) for each in spellings]
 
 
 def _spellings(value: str, quote: Any) -> str:
@@ -112,6 +139,16 @@ def _spellings(value: str, quote: Any) -> str:
         return f"(?:{plain}|{escaped}|{percent}{short})"
 
     return re.sub("[^A-Za-z0-9]", lambda found: sign(found[0]), value)
+
+
+def _is_syntax(data: bytes, at: int, end: int) -> bool:
+    r"""Whether a match begins inside an escape such as \n, or is one of the API's own words."""
+    before = data[max(at - LOOK_BACK_BYTES, 0) : at]
+    if (len(before) - len(before.rstrip(b"\\"))) % 2:
+        return True
+    if not PLAIN_WORD.fullmatch(data, at, end):
+        return False
+    return bool(IN_A_KEY.match(data, end) or IN_A_NAME.search(before))
 
 
 def _signed_blocks(value: Any) -> Iterator[Any]:

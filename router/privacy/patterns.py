@@ -4,6 +4,7 @@ RE2 is imported on first use, so a command that searches nothing does not pay fo
 """
 
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import Any
 
 MAX_MEMORY = 64 << 20
@@ -21,8 +22,9 @@ def _options(longest: bool = False) -> Any:
     return options
 
 
+@lru_cache(256)
 def compile_pattern(pattern: str, *, longest: bool = False) -> Any:
-    """The result searches UTF-8 bytes as well as text. RE2 caches the last 128."""
+    """The result searches UTF-8 bytes as well as text."""
     import re2
 
     try:

@@ -16,8 +16,13 @@ from ..wire import MAX_LINE_BYTES, Json, RequestError, decode, encode
 from .secrets import PLACEHOLDER_DIGITS, PLACEHOLDER_PREFIX
 
 PLACEHOLDER = re.compile(PLACEHOLDER_PREFIX + "[0-9a-f]" * PLACEHOLDER_DIGITS)
+SAMPLE = PLACEHOLDER_PREFIX + "0" * PLACEHOLDER_DIGITS
 FIRST_LETTER = PLACEHOLDER_PREFIX[0]
 MAX_HELD_EVENTS = 256
+FORGOTTEN = (
+    "the reply uses a secret that was masked in a stored turn, and this process does not have it; "
+    "send the secret again, or the whole conversation"
+)
 
 REASONING_KEYS = frozenset(
     {"reasoning", "reasoning_content", "reasoning_text", "reasoning_details"}
@@ -67,10 +72,11 @@ class Restorer:
     """An event that ends in what may be part of a placeholder waits for the next piece of its text.
 
     If the placeholder goes on there, its start moves to the later event. No event is ever added.
+    If `strict`, a placeholder whose secret is not known raises RequestError.
     """
 
-    def __init__(self, secrets: Mapping[str, str], content_type: str) -> None:
-        self._secrets = secrets
+    def __init__(self, secrets: Mapping[str, str], content_type: str, *, strict: bool) -> None:
+        self._secrets, self._strict = secrets, strict
         self._parser = EventParser(content_type, MAX_LINE_BYTES)
         self._held: deque[_Parsed] = deque()
         self._tails: dict[tuple[Any, ...], _Tail] = {}
@@ -112,23 +118,21 @@ class Restorer:
     def _restore(self, field: _Field, parsed: _Parsed) -> None:
         text = original = field.holder[field.key]
         tail = self._tails.pop(field.channel, None) if text else None
-        if tail and self._may_start(tail.text + text):
+        if tail and _may_start(tail.text + text):
             earlier, key = tail.field.holder, tail.field.key
             earlier[key], tail.parsed.changed = earlier[key].removesuffix(tail.text), True
             text = tail.text + text
         start = text.rfind(FIRST_LETTER + PLACEHOLDER_PREFIX[1], -32)
         end = FIRST_LETTER if text.endswith(FIRST_LETTER) else text[start:] if start >= 0 else ""
-        if end and field.key in DELTA_KEYS and not PLACEHOLDER.match(end) and self._may_start(end):
+        if end and field.key in DELTA_KEYS and not PLACEHOLDER.match(end) and _may_start(end):
             self._tails[field.channel] = _Tail(end, field, parsed)
         text = PLACEHOLDER.sub(lambda found: self._secret(found[0], field.is_json), text)
         if text != original:
             field.holder[field.key], parsed.changed = text, True
 
-    def _may_start(self, text: str) -> bool:
-        """Whether a text begins with one of the placeholders, or with as much of one as it has."""
-        return any(known.startswith(text[: len(known)]) for known in self._secrets)
-
     def _secret(self, placeholder: str, is_json: bool) -> str:
+        if self._strict and placeholder not in self._secrets:
+            raise RequestError("unavailable", FORGOTTEN)
         secret = self._secrets.get(placeholder, placeholder)
         return msgspec.json.encode(secret)[1:-1].decode() if is_json else secret
 
@@ -139,6 +143,11 @@ class Restorer:
         # Its data was spread over several lines.
         others = [line for line in event.raw.splitlines() if line and not line.startswith(b"data")]
         return b"\n".join([*others, b"data: " + data, b""])
+
+
+def _may_start(text: str) -> bool:
+    """Whether a text begins with a placeholder, or with as much of one as it has."""
+    return bool(PLACEHOLDER.match(text[: len(SAMPLE)] + SAMPLE[len(text) :]))
 
 
 def _indices(holder: Json) -> tuple[Any, ...]:

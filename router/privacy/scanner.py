@@ -1,9 +1,9 @@
 """Finds the markers of private rules, and all credentials, in one pass over a request's text."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
@@ -31,6 +31,8 @@ class Findings(msgspec.Struct, frozen=True):
     secrets: frozenset[Secret] = frozenset()
     unreadable: frozenset[str] = frozenset()
     """A phrase for each kind of thing that could not be searched, such as "a PDF"."""
+    signed: frozenset[str] = frozenset()
+    """The strings of signed reasoning, which a mask must leave as they are."""
 
     def __or__(self, other: "Findings") -> "Findings":
         if other is NOTHING or self is NOTHING:
@@ -39,6 +41,7 @@ class Findings(msgspec.Struct, frozen=True):
             self.markers | other.markers,
             self.secrets | other.secrets,
             self.unreadable | other.unreadable,
+            self.signed | other.signed,
         )
 
 
@@ -70,24 +73,24 @@ class Scanner:
     def patterns(self) -> PatternSet:
         return PatternSet([*NEEDS, *(each.pattern for each in self.detectors), *self.markers])
 
-    def scan(self, raw: bytes) -> Findings:
-        """`raw` is any JSON value. If it is not valid, this raises RequestError."""
-        contents, search = Contents(raw), _Search(self)
+    def scan(self, raw: bytes, value: Any = None) -> Findings:
+        """`raw` is any JSON, and `value` is what it decodes to, if known. Raises RequestError."""
+        contents, search = Contents(raw, value), _Search(self)
         search.strings(contents.text, "text")
         if contents.signed or contents.encoded:
             search.strings(contents.signed, "signed")
             search.strings(contents.encoded, "encoded")
         if self.markers and contents.joined:
             search.strings(contents.joined, None)
-        return search.findings(contents.unreadable)
+        return search.findings(contents.unreadable, contents.signed + contents.signatures)
 
     def scan_text(self, text: str) -> Findings:
-        """For text that is not JSON. In a query string, "+" is also read as a space."""
+        """For text that is not JSON, such as a query string or a header."""
         search = _Search(self)
         search.text(text, "text")
-        if self.markers and "+" in text:
-            search.text(text.replace("+", " "), None)
-        return search.findings(set())
+        if self.markers and (other := decoding.as_in_http(text)) != text:
+            search.text(other, None)
+        return search.findings()
 
 
 class _Search:
@@ -99,10 +102,11 @@ class _Search:
         self._secrets: set[Secret] = set()
         self._candidates_left = MAX_CANDIDATES
 
-    def findings(self, unreadable: set[str]) -> Findings:
-        if not (self._markers or self._secrets or unreadable):
+    def findings(self, unreadable: Collection[str] = (), signed: Collection[str] = ()) -> Findings:
+        if not (self._markers or self._secrets or unreadable or signed):
             return NOTHING
-        return Findings(frozenset(self._markers), frozenset(self._secrets), frozenset(unreadable))
+        markers, secrets = frozenset(self._markers), frozenset(self._secrets)
+        return Findings(markers, secrets, frozenset(unreadable), frozenset(signed))
 
     def strings(self, strings: list[str], place: Place | None) -> None:
         """Searches in batches, so that a hit costs a second look at only its own batch."""

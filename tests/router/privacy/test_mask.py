@@ -10,7 +10,7 @@ from itertools import pairwise
 from urllib.parse import quote
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from turnout.daemon.core.mask_key import load_mask_key
@@ -18,7 +18,8 @@ from turnout.daemon.errors import SetupError
 from turnout.router.apis import ReplyReader
 from turnout.router.apis.sse import JSON, NDJSON, SSE, sse_event
 from turnout.router.privacy import Mask, Scanner, Secret
-from turnout.router.wire import RequestError
+from turnout.router.privacy.contents import is_signed_reasoning
+from turnout.router.wire import RequestError, decode
 
 SCANNER, KEY = Scanner(), b"k" * 32
 _random = random.Random(0)
@@ -132,6 +133,50 @@ def test_masking_leaves_valid_json_with_no_secret(before, after, layers):
             text = json.dumps(text)
         masked = json.loads(Mask(KEY, [Secret(secret)]).request(json.dumps([text]).encode()))[0]
         assert "MASKED_SECRET_" in masked and masked.count(secret[-4:]) <= (OPAQUE in secret)
+
+
+SPELT = [TOKEN, AWKWARD, "n" + OPAQUE, "/" + OPAQUE, "developer", OPAQUE + "\ufffd", *KEY_LINES]
+TEXTS = st.lists(st.sampled_from([*SPELT, *'n"\\/\n é\x1b']), max_size=4).map("".join)
+BLOCKS = st.one_of(
+    st.fixed_dictionaries({"type": st.just("text"), "text": TEXTS | TEXTS.map(json.dumps)}),
+    st.fixed_dictionaries({"type": st.just("thinking"), "thinking": TEXTS, "signature": TEXTS}),
+    st.just({"type": "redacted_thinking", "data": OPAQUE * 4}),
+    st.dictionaries(TEXTS.map("key {}".format), TEXTS, max_size=1),
+)
+WRITERS = [
+    lambda value: json.dumps(value, indent=1).encode(),
+    lambda value: escaped(value).encode(),
+    lambda value: json.dumps(value).replace("h", "\\u0068").encode(),
+    lambda value: (
+        json.dumps(value, ensure_ascii=False).encode().replace("\ufffd".encode(), b"\xff")
+    ),
+]
+
+
+@settings(max_examples=300)
+@given(st.lists(BLOCKS, max_size=4), st.sets(st.sampled_from([*SPELT, OPAQUE])), st.data())
+def test_masking_the_bytes_as_they_were_sent_equals_masking_the_decoded_body(blocks, values, data):
+    raw, mask = data.draw(st.sampled_from(WRITERS))(blocks), Mask(KEY, map(Secret, values))
+    masked = decode(mask.request(raw, SCANNER.scan(raw).signed))
+    assert masked == decode(mask.request(raw))
+    assert [b for b in masked if is_signed_reasoning(b)] == [*filter(is_signed_reasoning, blocks)]
+
+
+def test_only_the_secret_changes_in_a_body_with_signed_reasoning():
+    thought = {"type": "thinking", "thinking": "Hm.", "signature": OPAQUE * 4}
+    raw = json.dumps([thought, f"é {TOKEN}", 1e2], indent=3).encode()
+    mask = mask_of(raw)
+    expected = raw.replace(TOKEN.encode(), mask.text(TOKEN).encode())
+    assert mask.request(raw, SCANNER.scan(raw).signed) == expected != raw
+
+
+@pytest.mark.parametrize("word", ["developer", "script", "claude", "search"])
+def test_a_password_that_is_a_word_leaves_the_apis_own_words_alone(word):
+    tools = [{"type": "web_search", "name": "search", "description": "Finds."}]
+    body = {"model": "claude-x", "tools": tools, "messages": [{"role": "developer"}]}
+    raw = json.dumps(body | {"system": f'DB_PASSWORD={word}\n{{"name": "{word}"}}'}).encode()
+    masked = json.loads(mask_of(raw).request(raw))
+    assert word not in masked.pop("system") and masked == body
 
 
 def test_a_tools_input_is_read_by_its_keys_and_a_repeated_key_hides_nothing():
