@@ -1,6 +1,8 @@
 """Which replicas a request may try next, and what each failure rules out."""
 
-from ...router.apis import ApiName
+import re
+
+from ...router.apis import EFFORT_FIELD, ApiName
 from ...router.policy.selection import Cause, Choice, Refusal
 from ..targets.failures import Failure, Fault
 from ..targets.pool import Pool
@@ -9,6 +11,11 @@ from .context import Exchange, ProxyContext
 
 USAGE_FIELD = "stream_options"
 """Turnout adds it to learn a stream's usage, and a few servers refuse it."""
+HINTS = {
+    USAGE_FIELD: re.compile(USAGE_FIELD.encode()),
+    EFFORT_FIELD: re.compile(rb"(?i)effort|thinking|reasoning\b"),
+}
+"""Fields that Turnout writes and a server may refuse, each with the words of such a refusal."""
 COMMON_APIS: tuple[ApiName, ...] = ("chat", "responses", "messages")
 
 
@@ -47,8 +54,6 @@ def rule_out(context: ProxyContext, pool: Pool, exchange: Exchange, failure: Fai
         constraints.ruled_out[name] = failure.refusal
         return
     exchange.failure, exchange.row.failure = failure.with_traceback(None), str(failure)
-    said = failure.response.body if failure.response else b""
-    asked_usage = exchange.added_usage or (exchange.translation and context.streamed)
 
     if failure.fault is Fault.NO_ROUTE and context.endpoint.translatable:
         constraints.missing_apis.add((name, exchange.api))
@@ -57,8 +62,8 @@ def rule_out(context: ProxyContext, pool: Pool, exchange: Exchange, failure: Fai
             exchange.may_repeat = True
             return
         failure.fault = Fault.TARGET  # it lacks the API that the policy gives it, or every API
-    elif asked_usage and USAGE_FIELD.encode() in said and USAGE_FIELD not in exchange.dropped:
-        pool.note_lack(name, USAGE_FIELD)
+    elif hint := _refused_hint(context, exchange, failure):
+        pool.note_lack(name, hint)
         exchange.may_repeat = True
         return
     exchange.attempt.failed(failure)
@@ -76,6 +81,16 @@ def rule_out(context: ProxyContext, pool: Pool, exchange: Exchange, failure: Fai
     ):
         cause = Cause.API if failure.fault is Fault.NO_ROUTE else Cause.OTHER
         constraints.ruled_out[name] = Refusal(str(failure), cause)
+
+
+def _refused_hint(context: ProxyContext, exchange: Exchange, failure: Failure) -> str | None:
+    said, translation = failure.response.body if failure.response else b"", exchange.translation
+    written = {
+        USAGE_FIELD: exchange.added_usage or (translation and context.streamed),
+        EFFORT_FIELD: translation and translation.sets_effort and failure.fault is Fault.REQUEST,
+    }
+    sent = (hint for hint in HINTS if written[hint] and hint not in exchange.dropped)
+    return next((hint for hint in sent if HINTS[hint].search(said)), None)
 
 
 def note_missing_apis(context: ProxyContext, pool: Pool, answered: Exchange) -> None:

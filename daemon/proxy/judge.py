@@ -40,7 +40,8 @@ async def judge(context: ProxyContext, exchange: Exchange) -> Response | None:
     size, pings_end = len(chunks[0]), time.monotonic() + exchange.attempt.first_byte_s(True)
     while not call.at_end() and size < MOST_HELD_BYTES and not reader.error:
         may_be_unusable = context.reading.needs.tools or not reader.output_bytes
-        if reader.started and not (checked and may_be_unusable and not reader.has_text):
+        waits = checked and may_be_unusable and not reader.has_text
+        if reader.started and not waits and (context.streamed or not exchange.translation):
             break
         if not reader.started and time.monotonic() > pings_end:  # it is alive, so pass its pings on
             break

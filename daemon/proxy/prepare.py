@@ -3,7 +3,7 @@
 import time
 from urllib.parse import quote
 
-from ...router.apis import APIS, TRANSLATED, Api, Basis, without_signed_reasoning
+from ...router.apis import APIS, EFFORT_FIELD, TRANSLATED, Api, Basis, without_signed_reasoning
 from ...router.history import LARGEST_BYTES
 from ...router.policy.selection import TargetHealth
 from ...router.policy.target import Target
@@ -24,6 +24,8 @@ async def prepare(context: ProxyContext, exchange: Exchange, health: TargetHealt
     exchange.dropped = target.drop_fields
     if health.lacks(exchange.replica.name, USAGE_FIELD):
         exchange.dropped += (USAGE_FIELD,)
+    if exchange.api != context.endpoint.api and health.lacks(exchange.replica.name, EFFORT_FIELD):
+        exchange.dropped += (EFFORT_FIELD,)
     size, span = len(context.data or b""), context.turns_span
     rewritten = exchange.api != context.endpoint.api or _foreign(context, exchange)
     work = size if rewritten or not span else size - (span[1] - span[0])

@@ -3,6 +3,7 @@
 from aiohttp import web
 
 from ...router.apis import APIS, TOO_LONG
+from ...router.apis.ollama import only_loads
 from ...router.apis.sse import JSON
 from ...router.policy.selection import Cause, NoTarget
 from ...router.wire import Json, encode
@@ -79,6 +80,8 @@ def _stand_in(context: ProxyContext, refusal: NoTarget) -> Json | None:
         info = {"general.architecture": "turnout", "turnout.context_length": target.context}
         can = ["completion", *["tools"] * target.tools, *["vision"] * target.images]
         return {"template": "", "details": {}, "model_info": info, "capabilities": can}
+    if endpoint.api == "ollama" and endpoint.translatable and refusal.causes == {Cause.API}:
+        return only_loads(context.reading.body)
     return None
 
 

@@ -14,6 +14,7 @@ from ..targets.failures import Failure
 from .context import Exchange, ProxyContext
 from .headers import reply_headers
 from .redact import redacted
+from .replies import HttpError
 
 
 async def relay(
@@ -48,6 +49,8 @@ async def relay(
         row.error = exchange.row.failure = str(error)
         if isinstance(error, Failure):
             exchange.attempt.failed(error)
+        if exchange.translation:  # it was sent only whole events, so one more can give the cause
+            return await client.refuse(HttpError(502, "target_error", row.error))
         client.break_off()
         return client.stream
     finally:

@@ -38,7 +38,7 @@ CREDIT = re.compile(
     r"|api key (?:is )?(?:not valid|invalid|expired)"
 )
 MISSING_MODEL = re.compile(
-    r"(?:model|deployment)(?:[^\n]{0,120}? )?(?:not ?found|does ?n[o']t exist|decommissioned"
+    r"(?<!/)(?:model|deployment)(?:[^\n]{0,120}? )?(?:not ?found|does ?n[o']t exist|decommissioned"
     r"|is not (?:loaded|available))|(?:unknown|no such|invalid|not a valid|failed to load) model"
     r'|no models? (?:are )?loaded|"message": ?"model: '
 )

@@ -2,6 +2,7 @@
 
 import json
 import threading
+import time
 
 import pytest
 from dialects import JSON, REPLIES, REQUESTS, SSE, chunk, sse
@@ -9,11 +10,26 @@ from harness import call, target
 from sdks import ERRORS, NAME, QUESTION, RESULT, SDKS, SYSTEM, Ask, openai_client
 
 from turnout.router.apis import APIS
+from turnout.router.history import LARGEST_BYTES
 
 ROUTES = [(api, "chat") for api in SDKS if api != "chat"]
 ROUTES += [("chat", "messages"), ("chat", "responses")]
 CALLS = [(f"call_{city}", NAME, {"city": city}, "") for city in ("Paris", "Rome")]
 HELLO = [("user", "hello", 0)]
+PATHS = {api: APIS[api].endpoints[0].path.format(model="auto") for api in REQUESTS}
+
+
+def ask(server, api, turns=HELLO, **fields):
+    body = REQUESTS[api]("", turns) | ({} if api == "gemini" else {"stream": False})
+    return call(server, PATHS[api], body | fields)
+
+
+def begin_stream(handler, *events):
+    handler.send_response(200)
+    handler.send_header("Content-Type", SSE)
+    handler.end_headers()
+    handler.wfile.write(sse(*events))
+    handler.close_connection = True
 
 
 def speak(backend, api):
@@ -21,7 +37,7 @@ def speak(backend, api):
 
     def script(handler):
         if handler.path != APIS[api].endpoints[0].path:
-            return handler.send_json(404, {"error": {"message": "File Not Found"}})
+            return handler.send_json(404, {"message": f"Route POST:{handler.path} not found"})
         raw = backend.seen[-1][2]
         streamed, calls = json.loads(raw)["stream"], CALLS * (RESULT.encode() not in raw)
         reply = REPLIES[api]("Hm.", "Wait." if calls else "Sunny.", calls, streamed)
@@ -55,35 +71,29 @@ def test_each_sdk_raises_the_targets_error_before_or_during_a_stream(proxy, back
     server = proxy(answer(backends[0], 400, json.dumps(error).encode(), JSON))
     with pytest.raises(ERRORS, match="the dial is stuck"):
         [*SDKS[api](Ask(server.url, streamed=False))]
-    for ending, cause in (sse(error), "the dial is stuck"), (b"data: {]\n\n", "translated"):
-        released = threading.Event()
+    endings = {"the dial is stuck": sse(error), "malformed": b"data: {]\n\n", "complete": b""}
+    for cause, ending in endings.items():
 
-        def script(handler, ending=ending, released=released):
-            handler.send_response(200)
-            handler.send_header("Content-Type", SSE)
-            handler.end_headers()
-            handler.wfile.write(sse(chunk(content="So")))
-            released.wait(0.05)
+        def script(handler, ending=ending):
+            begin_stream(handler, chunk(content="So"))
+            time.sleep(0.05)
             handler.wfile.write(ending)
-            handler.close_connection = True
 
         backends[0].script = script
         with pytest.raises(ERRORS, match=cause):
             [*SDKS[api](Ask(server.url, streamed=True))]
+        assert ask(server, api).status == 502
 
 
 def test_no_event_is_held_back(proxy, backends):
     heard = threading.Semaphore(0)
 
     def script(handler):
-        handler.send_response(200)
-        handler.send_header("Content-Type", SSE)
-        handler.end_headers()
+        begin_stream(handler)
         for word in ("one", "two"):
             handler.wfile.write(sse(chunk(content=word)))
             assert heard.acquire(timeout=30)
         handler.wfile.write(sse(chunk("stop")))
-        handler.close_connection = True
 
     server = proxy(answer(backends[0], 200, b"", SSE))
     backends[0].script = script
@@ -94,14 +104,68 @@ def test_no_event_is_held_back(proxy, backends):
     assert event.response.output_text == "onetwo"
 
 
-def test_a_missing_route_is_learnt_once(proxy, backends):
-    speak(backends[0], "chat")
-    server = proxy({"a": {"url": backends[0].url}})
+@pytest.mark.parametrize(("api", "to"), ROUTES)
+def test_a_missing_route_is_learnt_once(proxy, backends, api, to):
+    speak(backends[0], to)
+    server = proxy({f"{api}-{to}": {"url": backends[0].url}})
+    assert ask(server, api).status == 200 and backends[0].seen[0][0] == PATHS[api]
+    backends[0].seen.clear()
+    assert ask(server, api).status == 200
+    assert [seen[0] for seen in backends[0].seen] == [PATHS[to]]
+
+
+def test_a_model_that_cannot_think_is_asked_again_with_no_effort(proxy, backends):
+    server = proxy({"plain": speak(backends[0], "chat")})
+    answers = backends[0].script
+
+    def script(handler):
+        if b"reasoning_effort" not in backends[0].seen[-1][2]:
+            return answers(handler)
+        handler.send_json(400, {"error": {"message": '"m" does not support thinking'}})
+
+    backends[0].script = script
     for _ in range(2):
-        assert (
-            call(server, "/v1/messages", REQUESTS["messages"]("", HELLO)).json["type"] == "message"
-        )
-    assert [seen[0] for seen in backends[0].seen] == ["/v1/messages", *["/v1/chat/completions"] * 2]
+        assert ask(server, "responses", reasoning={"effort": "high"}).status == 200
+    assert len(backends[0].seen) == 3
+    assert ask(server, "chat", reasoning_effort="high").status == 400  # the client's own bytes
+
+
+def test_turnout_answers_what_a_chat_server_has_no_route_for(proxy, backends):
+    server, long = proxy({"a": speak(backends[0], "chat")}), [("user", "word " * 1000, 0)]
+    for api, path, field in (
+        ("messages", "/v1/messages/count_tokens", "input_tokens"),
+        ("responses", "/v1/responses/input_tokens", "input_tokens"),
+        ("gemini", "/v1beta/models/auto:countTokens", "totalTokens"),
+    ):
+        assert 700 < call(server, path, REQUESTS[api]("", long)).json[field] < 1500
+    assert call(server, "/api/generate", {"model": "auto"}).json["done_reason"] == "load"
+    assert call(server, "/api/generate", {}).status == 400 and not backends[0].seen
+
+
+def test_a_huge_request_is_translated_whole(proxy, backends):
+    server, text = proxy({"a": speak(backends[0], "chat")}), "word " * (LARGEST_BYTES // 5 + 1)
+    assert ask(server, "messages", [("user", text, 0)]).status == 200
+    assert json.loads(backends[0].seen[-1][2])["messages"][0]["content"] == text
+
+
+def test_gemini_is_read_for_privacy_and_fit(proxy, backends):
+    small, large, vault = (speak(backend, "chat") for backend in backends)
+    server = proxy(
+        {"small": small | {"context": 500}, "large": large | {"hosted": True}, "vault": vault},
+        default=["small", "large"],
+        rules=[{"when": {"contains": "ORCHID"}, "class": "private"}],
+        classes={"private": {"device": "vault", "only": True}},
+    )
+
+    def after_reading(text):
+        step = "assistant", "", [("c1", "read", {}, text)]
+        return target(ask(server, "gemini", [("user", f"Read {len(text)}.", 0), step]))
+
+    key = "ghp_" + "q7Rx2LmN9vKd4TbW8zYc3HfJ6sPa1GeU5oXi"
+    assert after_reading("a line") == "small"
+    assert after_reading("Plan ORCHID") == "vault"
+    assert after_reading(f"token = {key} " + "word " * 1000) == "large"
+    assert key.encode() not in backends[1].seen[-1][2]
 
 
 def test_what_has_no_equivalent_passes_the_target_over_or_is_refused(proxy, backends):
@@ -147,5 +211,5 @@ def test_gemini_is_forwarded_to_a_target_that_speaks_it(proxy, backends):
     server = proxy({"a": {"url": backends[0].url, "apis": ["gemini"], "model": "flash"}})
     assert [*SDKS["gemini"](Ask(server.url, streamed=True))] == [("hi", [], 3, 1)]
     path, headers, raw = backends[0].seen[-1]
-    assert path == "/v1beta/models/flash:streamGenerateContent?alt=sse"
+    assert path.endswith("/models/flash:streamGenerateContent?alt=sse")
     assert "x-goog-api-key" not in headers and "model" not in json.loads(raw)
