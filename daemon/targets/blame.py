@@ -11,9 +11,15 @@ from .failures import Failure, Fault, Response
 READ_BYTES = 4096
 QUOTED_CHARS = 300
 ACCOUNT_STATUSES = (401, 402, 403)
+REQUEST_STATUSES = (400, 404, 405, 406, 409, 411, 413, 414, 415, 416, 422, 431, 500, 501)
+"""Those that a request can bring about. Any other, such as a redirect, is the target's doing."""
 
 # An error may quote the request, as pydantic's do, and a user may well ask about errors.
-QUOTED_REQUEST = re.compile(r"""["']input\\?["']: ?|input value=|"(?:instructions|tools)": ?""")
+QUOTED_REQUEST = re.compile(
+    r"""["']input\\?["']: ?|input value=|"(?:instructions|tools)": ?|\btools = |\btool type: """
+    r"|parse input at pos"
+)
+QUOTED_NAME = re.compile(r"""(?<=\w )(['`]|\\")[^'`"]{0,80}?\1""")
 MESSAGE = re.compile(r'"(?:message|error|detail)": ?"((?:[^"\\]|\\.)+)')
 STATUS_INSIDE = re.compile(r'"(?:code|status|status code)": ?"?([45]\d\d)\b')
 CLIENTS_TYPE = re.compile(r"invalid (?:request|argument|prompt)|badrequest")
@@ -22,7 +28,7 @@ INPUT_SIZE = re.compile(
     r"context ?(?:length|window|size|limit)|\bn ctx\b|model len|(?:prompt|input|sequence) length"
     r"|(?:prompt|input|conversation|messages?|history)(?: is| are)? (?:too (?:long|large)|exceed)"
     r"|(?:prompt|input|total|request|model) tokens?\b|tokens? (?:count|limit)|too many tokens"
-    r"|length of the (?:messages|prompt|input)|inputs\W+ tokens|the context\b"
+    r"|length of the (?:messages|prompt|input)|inputs\W+ tokens|the context\b|\d tokens\b"
 )
 PAST_A_LIMIT = re.compile(
     r"exceed|overflow|too (?:long|large|many)|(?:longer|larger|greater|more) than|maximum|\breduce"
@@ -30,9 +36,11 @@ PAST_A_LIMIT = re.compile(
 )
 OUTPUT_CEILING = re.compile(r"max ?(?:completion |output |new )?tokens|maxoutputtokens|num predict")
 WHOLE_CONTEXT = re.compile(r"context|model len|(?:input|prompt)s?\W+tokens")
+TOO_LARGE = re.compile(r"request too large")
 RATE = re.compile(r"rate limit|per min|\btpm\b|throttl")
 CREDIT = re.compile(
-    r"credit balance|insufficient (?:\w+ )?(?:credit|quota|balance|fund)|billing|payment required"
+    r"credit balance|insufficient (?:\w+ )?(?:credit|quota|balance|fund)|payment required"
+    r"|billing (?:details|hard limit|(?:is )?not (?:active|enabled))|(?:enable|and) billing"
     r"|(?:out of|no|more|enough) credits?|(?:spend\w*|usage) limit|exceeded your (?:\w+ )?quota"
     r"|(?:quota|budget) (?:\w+ ){0,2}exceeded|(?:incorrect|invalid) api key"
     r"|api key (?:is )?(?:not valid|invalid|expired)"
@@ -40,7 +48,7 @@ CREDIT = re.compile(
 MISSING_MODEL = re.compile(
     r"(?<!/)(?:model|deployment)(?:[^\n]{0,120}? )?(?:not ?found|does ?n[o']t exist|decommissioned"
     r"|is not (?:loaded|available))|(?:unknown|no such|invalid|not a valid|failed to load) model"
-    r'|no models? (?:are )?loaded|"message": ?"model: '
+    r'|no models? (?:are )?loaded|"message": ?"model: |no endpoints found for'
 )
 REFUSED_FEATURE = re.compile(
     r"unsupported|n[o']t (?:\w+ )?support|only support|requires --|not a multimodal|\btemplate\b"
@@ -49,6 +57,7 @@ REFUSED_FEATURE = re.compile(
     r"(?:arg|param|field|key|name|propert|input|variant|tool)"
 )
 UNKNOWN_ROUTE = re.compile(r"(?:unexpected|unknown|invalid|no such) (?:endpoint|route|path|url)")
+NO_PROVIDER = re.compile(r"no endpoints found that")
 MODERATION = re.compile(r"moderation|flagged")
 
 
@@ -86,16 +95,22 @@ def _blame(response: Response, status: int, words: str, clients_model: bool) -> 
         if MODERATION.search(words):
             return failure(Fault.REQUEST, ": it flagged the request")
         return failure(Fault.TARGET, ": it refused Turnout's key or account")
-    if status in (408, 429) or (status > 501 and not _is_overflow(words)):
-        return failure(Fault.TARGET)
+    if status == 429:  # a request that is over the limit for a whole minute says nothing of others
+        return failure(Fault.REQUEST if TOO_LARGE.search(words) else Fault.TARGET)
     if _is_overflow(words):
         return Failure("its context is too small", Fault.OVERFLOW, response)
+    if status != 200 and status not in REQUEST_STATUSES:
+        return failure(Fault.TARGET)
     if status == 413 or RATE.search(words):
         return failure(Fault.TARGET if status == 200 else Fault.REQUEST)
-    if CREDIT.search(words):
+    # These two cool the target down, so the name of a client's tool must not be able to spell them.
+    unquoted = QUOTED_NAME.sub("", words)
+    if CREDIT.search(unquoted):
         return failure(Fault.TARGET, ": it refused Turnout's key or account")
-    if MISSING_MODEL.search(words):
+    if MISSING_MODEL.search(unquoted):
         return failure(Fault.REQUEST if clients_model else Fault.TARGET, ": it lacks the model")
+    if NO_PROVIDER.search(words):
+        return failure(Fault.REQUEST, ": it lacks a feature of the request")
     if UNKNOWN_ROUTE.search(words) or status in (404, 405):
         return failure(Fault.NO_ROUTE)
     if REFUSED_FEATURE.search(words) or OUTPUT_CEILING.search(words):

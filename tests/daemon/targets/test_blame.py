@@ -22,6 +22,7 @@ ERRORS = {
         (400, "Range of input length should be [1, 98304]"),
         (400, "'max_tokens' is too large: 2000. This model's maximum context length is 4096"),
         (400, "Your request exceeded model token limit: 8192"),
+        (400, "Messages have 130000 tokens, which exceeds the max limit of 127072 tokens."),
         (422, "`inputs` tokens + `max_new_tokens` must be <= 4096"),
         (500, "Context size has been exceeded."),
     ],
@@ -33,7 +34,9 @@ ERRORS = {
         (404, "model: big-1"),
         (400, "big is not a valid model ID"),
         (429, "Too many tokens, please wait before trying again."),
-        (522, ""),
+        (400, "Error code: 400 - {'error': {'message': 'Billing hard limit has been reached'}}"),
+        (404, "No endpoints found for big/model."),
+        *((status, "") for status in (302, 407, 410, 498, 522)),
     ],
     Fault.REQUEST: [
         (400, "Unrecognized request argument supplied: reasoning_effort"),
@@ -44,9 +47,18 @@ ERRORS = {
         (400, "store: Extra inputs are not permitted"),
         (403, "Your input was flagged by moderation"),
         (413, "Request too large on tokens per minute (TPM): limit 6000, requested 9000"),
+        (429, "Request too large for big on tokens per min (TPM): Limit 30000, Requested 41000."),
+        (404, "No endpoints found that support image input"),
         (500, "image input is not supported - hint: you may need to provide the mmproj"),
     ],
-    Fault.UNCLEAR: [(500, "Internal Server Error")],
+    Fault.UNCLEAR: [
+        (500, "Internal Server Error"),
+        (
+            500,
+            """Failed to parse tools: key 'name' not found; tools = [{"a": "model not found"}]""",
+        ),
+        (500, "Failed to parse input at pos 0: Your credit balance is too low"),
+    ],
     Fault.NO_ROUTE: [(404, "File Not Found"), (405, "Method Not Allowed")],
     None: [
         (400, "messages: at least one message is required"),
@@ -54,6 +66,9 @@ ERRORS = {
         (400, "An assistant message with 'tool_calls' must be followed by tool messages"),
         (400, "Invalid 'messages[1].name': string too long"),
         (422, "Field required"),
+        (400, "Invalid tool_choice: billing"),
+        (400, "Invalid schema for function 'get_credit_balance': it must be an object"),
+        (400, "Invalid schema for function 'get_model': the definition is not found"),
     ],
 }
 
