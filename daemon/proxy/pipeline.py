@@ -21,7 +21,6 @@ from ..core.context import masked_excerpt
 from ..core.service import Service
 from ..system.logs import timestamp
 from ..targets.failures import Failure
-from ..targets.ollama import SMALLEST_CONTEXT
 from ..targets.pool import Pool
 from .account import Accounts
 from .authenticate import KEY_NAME
@@ -184,14 +183,12 @@ class Proxy:
 
     async def _check_context(self, context: ProxyContext, exchange: Exchange) -> None:
         """Ollama cuts a long conversation silently, so a local server is asked what it holds."""
-        needs, target = context.constraints.needs, exchange.replica.target
-        model = target.model or context.reading.model
-        capacity = self._pool.capacity(exchange.replica.name)
-        asked = needs.context if exchange.api == "ollama" else None
-        if model and not target.hosted and capacity.at_most(needs) > (asked or SMALLEST_CONTEXT):
-            await self._pool.learn_context(exchange.attempt, model)
-            if reason := capacity.why_it_would_cut(needs, model, asked):
-                raise NotSent(Refusal(reason, Cause.SIZE))
+        reading, needs = context.reading, context.constraints.needs
+        model, attempt = exchange.replica.target.model or reading.model, exchange.attempt
+        if why := await self._pool.why_it_would_cut(
+            attempt, model, exchange.api, needs, reading.body
+        ):
+            raise NotSent(Refusal(why, Cause.SIZE))
 
     async def _choose_mask(self, context: ProxyContext, exchange: Exchange) -> None:
         secrets, memory = context.reading.facts.findings.secrets, context.memory

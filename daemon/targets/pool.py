@@ -6,27 +6,26 @@ from collections.abc import Collection, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
+from ...router.apis import ApiName
+from ...router.conversation.needs import Needs
 from ...router.policy.compiled import Policy
-from ...router.policy.fit import Capacity, OwnContext
+from ...router.policy.fit import Capacity
 from ...router.policy.selection import TargetHealth
 from ...router.policy.target import Target
-from ...router.wire import RequestError
+from ...router.wire import Json, RequestError
 from ...router.wire.replies import ReplicaStatus, TargetStatus
 from ..system.clock import Clock
 from ..system.managed import State
 from .address import Address
 from .attempt import Attempt
 from .client import Client
-from .failures import Failure
 from .launcher import Launcher
-from .ollama import ask_context, is_ollama
+from .ollama import PORT, RELEARN_S, SMALLEST_CONTEXT, ContextGuard, Prompt
 from .replica import Replica, least_busy
 
 MOST_QUEUED = 512
 """For each target."""
 LONGEST_QUEUE_S = 900.0
-RELEARN_S = 300.0
-"""A server may be upgraded or restarted with other settings, so what it lacked is asked again."""
 
 
 class _Waiter(NamedTuple):
@@ -43,8 +42,7 @@ class Pool(TargetHealth):
         self._waiters: list[_Waiter] = []
         self._capacities = defaultdict[str, Capacity](Capacity)
         self._lacks_until: dict[tuple[str, str], float] = {}
-        self._asked: dict[str, tuple[str, float]] = {}
-        """For each target, the model whose context it was last asked for, and when."""
+        self._context_until: dict[str, float] = {}
         self.reconcile(policy)
 
     def reconcile(self, policy: Policy) -> None:
@@ -57,12 +55,12 @@ class Pool(TargetHealth):
         for name, replicas in self.replicas.items():
             if replicas[0].target != policy.targets.get(name):
                 self._capacities.pop(name, None)
-        self._lacks_until, self._asked, self.replicas = {}, {}, {}
+        self._lacks_until, self._context_until, self.replicas = {}, {}, {}
         for name, target in policy.targets.items():
             for url in target.urls:
                 replica = old.pop(_identity(name, url, target), None)
                 replica = replica or Replica(name, target, Address(url))
-                replica.target = target
+                replica.target, replica.guard = target, ContextGuard()
                 self.replicas.setdefault(name, []).append(replica)
         for replica in old.values():
             replica.removed = True
@@ -99,23 +97,37 @@ class Pool(TargetHealth):
         self._lacks_until[name, feature] = self._clock.now() + RELEARN_S
 
     def capacity(self, name: str) -> Capacity:
-        return self._capacities[name]
+        capacity = self._capacities[name]
+        if capacity.own_context and self._clock.now() >= self._context_until.get(name, 0):
+            capacity.own_context = None
+        return capacity
 
-    async def learn_context(self, attempt: Attempt, model: str) -> None:
-        """Finds out whether the server is Ollama, and where it would cut. Raises Failure."""
-        name, now = attempt.replica.name, self._clock.now()
-        asked_for, asked_at = self._asked.get(name, (None, now))
-        if self.lacks(name, "/api/ps") or (asked_for == model and now - asked_at < RELEARN_S):
-            return
-        try:
-            answers = await is_ollama(attempt.fetch)
-        except Failure:  # the request itself will show what is wrong
-            return
-        found = await ask_context(attempt.fetch, model) if answers else None
-        self._capacities[name].own_context = found and OwnContext(model, *found)
-        self._asked[name] = model, now
-        if not answers:
-            self.note_lack(name, "/api/ps")
+    def context(self, name: str) -> int | None:
+        """The tokens that a target holds, by the policy and by what Ollama has said."""
+        replicas = self.replicas[name]
+        said = [own.limit(None) for replica in replicas if (own := replica.guard.context)]
+        return min(filter(None, [replicas[0].target.context, *said]), default=None)
+
+    async def why_it_would_cut(
+        self, attempt: Attempt, model: str | None, api: ApiName, needs: Needs, body: Json
+    ) -> str | None:
+        """The last check before sending, in case the server is Ollama. Raises Failure."""
+        replica, name, target = attempt.replica, attempt.replica.name, attempt.replica.target
+        asked, capacity = needs.context if api == "ollama" else None, self.capacity(name)
+        sizes = SMALLEST_CONTEXT, asked, name in self.replicas and self.context(name)
+        if not model or needs.may_truncate or capacity.safely(needs) <= min(filter(None, sizes)):
+            return None
+        said_to_be = replica.address.port == PORT or (target.lists_apis and "ollama" in target.apis)
+        if target.hosted and not said_to_be:
+            return None
+        # A sample is not masked, so it does not leave the network.
+        prompt, now = (
+            Prompt(model, needs, asked, None if target.hosted else body),
+            self._clock.now(),
+        )
+        reason = await replica.guard.why_it_would_cut(attempt.fetch, prompt, capacity, now)
+        capacity.own_context, self._context_until[name] = replica.guard.context, now + RELEARN_S
+        return reason
 
     def usable(self, name: str, tried: Collection[Replica] = ()) -> list[Replica]:
         """A target's untried replicas, without those in a cooldown unless all are in one."""

@@ -7,6 +7,7 @@ from ..system.logs import log
 from .address import Address
 from .failures import Failure, Fault, retry_after_s
 from .health import Health
+from .ollama import ContextGuard
 
 # A conversation leaves its replica, and that one's prefix cache, past this much more load.
 BUSIER_BY_FACTOR, BUSIER_BY_REQUESTS = 1.25, 2
@@ -19,6 +20,7 @@ class Replica:
     target: Target
     address: Address
     health: Health = field(default_factory=Health)
+    guard: ContextGuard = field(default_factory=ContextGuard)
     removed: bool = False
     """A reload has taken it out of the policy."""
     in_flight: int = 0

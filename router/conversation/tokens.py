@@ -62,7 +62,7 @@ def count_shares(texts: Sequence[str]) -> Scripts:
     counts = [_by_script("\n".join([*batch, ""])) for batch in batches]
     for text in texts:
         if len(text) > SAMPLED_ABOVE_CHARS:
-            sample = _sample(text)
+            sample = sample_of(text)
             counts.append(Scripts(*(n * len(text) // len(sample) for n in _by_script(sample))))
     return counts[0] if len(counts) == 1 else Scripts(*map(sum, zip(*counts, strict=True)))
 
@@ -83,7 +83,7 @@ def _shares(text: str) -> int:
     return sum([adler32(shares[at : at + SUMMED_AT_ONCE], 0) & 0xFFFF for at in starts])
 
 
-def _sample(text: str) -> str:
+def sample_of(text: str) -> str:
     """Windows spread over a long text, at steps that no width of line can fall in with."""
     windows = min(FEWEST_WINDOWS + len(text) // CHARS_PER_EXTRA_WINDOW, MOST_WINDOWS)
     room = len(text) - WINDOW_CHARS

@@ -14,15 +14,27 @@ LEARNT_MARGIN = 0.07
 LEARNING_RATE = 0.3
 FEWEST_TOKENS_TO_LEARN = 200
 BELIEVABLE_RATIOS = (0.15, 4.0)
+TOKEN_PER_BYTE_RATIO = 3.1
+"""For text beyond ASCII, on a tokenizer that has never seen its script."""
+SAFE_MARGIN = 1.15
 
 
 class OwnContext(NamedTuple):
     """What Ollama says of a model. It cuts a longer prompt silently, where others refuse it."""
 
     model: str
-    default: int
+    default: int | None
     most: int | None
     """The most that a request can ask for."""
+
+    def limit(self, asked: int | None) -> int | None:
+        """`asked` is the context that the request itself sets."""
+        context = asked or self.default
+        return context and min(context, self.most or context)
+
+    def why_it_would_cut(self, tokens: int, asked: int | None) -> str | None:
+        reason = why_too_long(self.limit(asked), tokens)
+        return reason and f"{reason}, and it would cut the conversation"
 
 
 @dataclass
@@ -34,12 +46,13 @@ class Capacity:
     own_context: OwnContext | None = None
 
     def why_it_would_cut(self, needs: Needs, model: str | None, asked: int | None) -> str | None:
-        """`asked` is the context that the request itself sets."""
-        if not (own := self.own_context) or own.model != model:
-            return None
-        context = min(asked, own.most or asked) if asked else own.default
-        reason = why_too_long(context, self.at_most(needs))
-        return reason and f"{reason}, and it would cut the conversation"
+        """By what Ollama last said. A prompt that is in doubt is checked as it is sent."""
+        own = self.own_context
+        return (
+            own.why_it_would_cut(self.at_least(needs), asked)
+            if own and own.model == model
+            else None
+        )
 
     def learn(self, needs: Needs, counted: int) -> None:
         """Attributes the error to the script that has most of the prompt, if one does."""
@@ -60,6 +73,15 @@ class Capacity:
 
     def at_most(self, needs: Needs) -> int:
         return self._scaled(needs, MOST_RATIOS, 1 + LEARNT_MARGIN)
+
+    def safely(self, needs: Needs, non_ascii_ratio: float = TOKEN_PER_BYTE_RATIO) -> int:
+        """A count that is very unlikely to be under, for a server that would not complain.
+
+        A low ratio that was learnt is not used, since it may not hold for this kind of text.
+        """
+        plain, *others = needs.scripts
+        extra = plain * max(self.ratios.get(0, 1) - 1, 0) + sum(others) * (non_ascii_ratio - 1)
+        return round((needs.prompt_tokens + extra) * SAFE_MARGIN)
 
     def _scaled(self, needs: Needs, unlearnt: Scripts, margin: float) -> int:
         total = float(needs.prompt_tokens)

@@ -89,10 +89,7 @@ class Catalogue:
                 and set(target.apis) & CONVERSING
             ]
         )
-        sizes = []
-        for name in names:
-            own = self._pool.capacity(name).own_context
-            sizes.append(own.default if own else policy.targets[name].context)
+        sizes = [self._pool.context(name) for name in names]
         return max(filter(None, sizes)) if sizes and all(sizes) else None
 
 

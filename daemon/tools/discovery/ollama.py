@@ -1,22 +1,19 @@
 """Ollama. It silently cuts what exceeds a model's context, which it reports only once loaded."""
 
-import re
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
 
 from msgspec import Struct, field
 from msgspec.structs import replace
 
 from ...system.logs import log
 from ...targets.failures import Failure
-from ...targets.ollama import USUAL_CONTEXT
+from ...targets.ollama import USUAL_CONTEXT, Shown
 from .model import Apis, ServedModel, parameters_in
 from .probe import Probe
 
 LOAD_S = 120.0
 MOST_LOADS = 3
-NUM_CTX = re.compile(r"^num_ctx\s+(\d{1,12})\s*$", re.MULTILINE)
 
 
 class _CannotLoad(Exception):
@@ -39,13 +36,6 @@ class _Tags(Struct):
     models: list[_Tag]
 
 
-class _Shown(Struct):
-    parameters: str = ""
-    template: str = ""
-    model_info: dict[str, Any] | None = None
-    capabilities: list[str] | None = None
-
-
 class _Version(Struct):
     version: str
 
@@ -63,12 +53,12 @@ async def models(probe: Probe, wanted: Callable[[ServedModel], bool]) -> list[Se
             settled.append(model)
             continue
         reply = await probe.ask("/api/show", {"model": tag.name})
-        if (shown := reply.read(_Shown)) is None:
+        if (shown := reply.read(Shown)) is None:
             settled.append(replace(model, note=str(reply.failure())))
             continue
         model = _described(model, tag, shown, apis)
-        if own := NUM_CTX.search(shown.parameters):
-            settled.append(_capped(model, int(own[1])))
+        if shown.own_context:
+            settled.append(_capped(model, shown.own_context))
         elif model.hosted or "chat" not in model.apis:
             settled.append(model)
         else:
@@ -76,10 +66,9 @@ async def models(probe: Probe, wanted: Callable[[ServedModel], bool]) -> list[Se
     return settled + await _with_default_context(probe, by_default)
 
 
-def _described(model: ServedModel, tag: _Tag, shown: _Shown, apis: Apis) -> ServedModel:
+def _described(model: ServedModel, tag: _Tag, shown: Shown, apis: Apis) -> ServedModel:
     """Adds what `/api/show` says. The context there is the one that the model was trained for."""
-    info, can = shown.model_info or {}, shown.capabilities
-    trained = info.get(f"{info.get('general.architecture')}.context_length")
+    can = shown.capabilities
     if can is None or "completion" in can:
         apis = (*apis, "ollama")
     else:
@@ -87,7 +76,7 @@ def _described(model: ServedModel, tag: _Tag, shown: _Shown, apis: Apis) -> Serv
     return replace(
         model,
         apis=apis,
-        context=trained if isinstance(trained, int) and trained > 0 else None,
+        context=shown.trained_context,
         tools=".Tools" in shown.template if can is None else "tools" in can,
         images=None if can is None else "vision" in can,
         parameters=parameters_in(tag.details.parameter_size, tag.name),

@@ -20,7 +20,6 @@ from ...core.mask_key import load_mask_key
 from ...targets.blame import blame
 from ...targets.client import Call, Outgoing
 from ...targets.failures import Failure, Fault, Response, retry_after_s
-from ...targets.ollama import SMALLEST_CONTEXT
 from ...targets.pool import Pool
 from .replay import Replay
 
@@ -157,11 +156,10 @@ class Caller:
             try:
                 start_s = 0 if pool.is_running(name) else target.start_s
                 async with asyncio.timeout(self._timeout_s + start_s):
-                    if replay.needs.prompt_tokens > SMALLEST_CONTEXT / 2 and not target.hosted:
-                        await pool.learn_context(attempt, model := target.model or name)
-                        asked = replay.needs.context if request.api == "ollama" else None
-                        if why := pool.capacity(name).why_it_would_cut(replay.needs, model, asked):
-                            raise Failure(why, Fault.OVERFLOW)
+                    if why := await pool.why_it_would_cut(
+                        attempt, target.model or name, request.api, replay.needs, body
+                    ):
+                        raise Failure(why, Fault.OVERFLOW)
                     began = time.perf_counter()
                     call = await attempt.send(request)
                     if call.status >= 300:

@@ -107,16 +107,22 @@ def test_a_server_judges_a_doubtful_size_and_its_count_is_learnt(proxy, backends
     assert [target(call(server, CHAT, chat("привет " * n))) for n in (1000, 1300, 2000)] == [*"aab"]
 
 
-def plays_ollama(backend, context):
+def plays_ollama(backend, context, tokens_per_char=1):
+    """Returns what it has loaded. Its model was trained for 8,192 tokens."""
     loaded = []
 
     def script(handler):
+        body = json.loads(backend.seen[-1][2] or b"{}")
         if handler.path == "/api/generate":
-            loaded.append({"name": "m:latest", "context_length": context})
+            own = body.get("options", {}).get("num_ctx", context)
+            loaded[:] = [{"name": "m:latest", "context_length": own}]
         info = {"general.architecture": "x", "x.context_length": 8192}
-        handler.send_json(200, ANSWER | {"models": loaded, "model_info": info, "message": {}})
+        counted = {"prompt_eval_count": int(len(body.get("prompt", "")) * tokens_per_char)}
+        own = {"models": loaded, "model_info": info, "message": {}}
+        handler.send_json(200, ANSWER | own | counted)
 
     backend.script = script
+    return loaded
 
 
 def test_ollama_is_asked_its_context_and_never_gets_what_it_would_cut(proxy, backends):
@@ -132,6 +138,53 @@ def test_ollama_is_asked_its_context_and_never_gets_what_it_would_cut(proxy, bac
     assert target(call(server, CHAT, chat("word " * 2400))) == "a"
     assert target(call(server, "/api/chat", long | {"options": {"num_ctx": 8000}})) == "a"
     assert call(server, "/v1/models/a").json["context_length"] == 4096
+    allowed = {"input": "word " * 5000, "truncation": "auto"}
+    assert call(server, "/v1/responses", allowed).headers["X-1bit-Route"].endswith(" a")
+
+
+@pytest.mark.parametrize(
+    ("fields", "context", "words", "options"),
+    [
+        ({"context": 1024}, 1024, 1100, {}),
+        ({}, 4096, 9000, {"num_ctx": 32_768}),
+        ({"hosted": True, "apis": ["ollama"]}, 4096, 5000, {}),
+    ],
+    ids=["a small context", "more than it was trained for", "beyond the network"],
+)
+def test_a_named_ollama_is_guarded_too(proxy, backends, fields, context, words, options):
+    plays_ollama(a := backends[0], context)
+    server = proxy({"a": {"url": a.url, "model": "m"} | fields})
+    reply = call(server, "/api/chat", chat("word " * words, model="a", options=options))
+    assert reply.status == 400 and "would cut" in reply.text
+    assert not options or "/api/generate" not in [path for path, *_ in a.seen]
+
+
+def test_ollamas_context_follows_a_restart_and_is_each_replicas_own(proxy, backends):
+    a, b, _ = backends
+    long = chat("word " * 3000)
+    plays_ollama(a, 8192)
+    server = proxy({"a": {"url": a.url, "model": "m"}})
+    assert call(server, CHAT, long).status == 200
+    plays_ollama(a, 2048)
+    assert call(server, CHAT, long).status == 400
+    plays_ollama(a, 8192)
+    server.reload()
+    assert call(server, CHAT, long).status == 200
+
+    plays_ollama(b, 2048)
+    server = proxy({"a": {"url": [a.url, b.url], "model": "m"}})
+    for n in range(3):
+        call(server, CHAT, chat(f"{n} " + "word " * 3000))
+    assert b.seen and not any(b"word" in raw for _, _, raw in b.seen)
+
+
+def test_ollama_counts_a_sample_of_a_script_once_whatever_was_learnt_of_another(proxy, backends):
+    plays_ollama(a := backends[0], 4096, tokens_per_char=0.3)
+    server = proxy({"a": {"url": a.url, "model": "m"}})
+    assert [call(server, CHAT, chat("привет " * n)).status for n in (1200, 1300)] == [200, 200]
+    assert sum(b'"raw":true' in raw for _, _, raw in a.seen) == 1
+    plays_ollama(a, 4096, tokens_per_char=2)
+    assert call(server, CHAT, chat("สวัสดี" * 400)).status == 400
 
 
 def test_a_client_may_allow_truncation_and_an_item_ties_it_to_its_issuer(proxy, backends):
