@@ -8,7 +8,7 @@ from .chat import Completion
 from .deltas import Delta, Other, Text
 
 
-class Result(Completion):
+class ModelReply(Completion):
     """Usage is where a completion has it."""
 
     content: Any = None
@@ -19,7 +19,7 @@ class Result(Completion):
 
 
 class ByModel(Api):
-    payload = Result
+    payload = ModelReply
 
 
 class Embeddings(ByModel):

@@ -49,7 +49,7 @@ class Function(msgspec.Struct):
     input: str | None = None
 
 
-class Call(msgspec.Struct):
+class ToolCallDelta(msgspec.Struct):
     index: int | None = None
     id: str | None = None
     function: Function | None = None
@@ -67,7 +67,7 @@ class Message(msgspec.Struct):
     reasoning_content: str | None = None
     reasoning: str | None = None
     refusal: str | None = None
-    tool_calls: list[Call] | None = None
+    tool_calls: list[ToolCallDelta] | None = None
     function_call: Function | None = None
     audio: Any = None
     images: Any = None
@@ -86,12 +86,12 @@ class Message(msgspec.Struct):
         for call in self.tool_calls or ():
             yield call.part(streamed)
         if self.function_call:
-            yield Call(function=self.function_call).part(streamed)
+            yield ToolCallDelta(function=self.function_call).part(streamed)
         if self.audio or self.images:
             yield Other()
 
 
-class Choice(msgspec.Struct):
+class ReplyChoice(msgspec.Struct):
     index: int | None = None
     delta: Message | None = None
     message: Message | None = None
@@ -100,7 +100,7 @@ class Choice(msgspec.Struct):
 
 
 class Completion(Payload):
-    choices: list[Choice] | None = None
+    choices: list[ReplyChoice] | None = None
     usage: Any = None
     timings: Any = None
 

@@ -51,11 +51,11 @@ class Other(msgspec.Struct, gc=False):
     """Output of another kind, such as audio or the work of a server-side tool."""
 
 
-class Failure(msgspec.Struct, gc=False):
+class ErrorEvent(msgspec.Struct, gc=False):
     error: bytes
 
 
-Delta = Text | Reasoning | CallPart | Stop | Issued | Counts | Other | Failure
+Delta = Text | Reasoning | CallPart | Stop | Issued | Counts | Other | ErrorEvent
 
 
 class Payload(msgspec.Struct):

@@ -7,7 +7,7 @@ import msgspec
 
 from ..wire import Json, encode
 from .api import ANY_OBJECT, Api, Basis, Endpoint, as_object, objects, schemas
-from .chat import Call
+from .chat import ToolCallDelta
 from .deltas import Counts, Delta, Other, Payload, Reasoning, Stop, Text
 from .sse import NDJSON
 
@@ -15,7 +15,7 @@ from .sse import NDJSON
 class Message(msgspec.Struct):
     content: str | None = None
     thinking: str | None = None
-    tool_calls: list[Call] | None = None
+    tool_calls: list[ToolCallDelta] | None = None
 
 
 class Line(Payload):

@@ -17,7 +17,7 @@ from .deltas import (
     CallPart,
     Counts,
     Delta,
-    Failure,
+    ErrorEvent,
     Issued,
     Other,
     Reasoning,
@@ -129,7 +129,7 @@ class DeltaParser:
             return []
         failed = _is_error(event)
         if failed and self._streamed:
-            return [Failure(event.data)]
+            return [ErrorEvent(event.data)]
         deltas: list[Delta] = []
         for delta in self._deltas(event.data):
             if isinstance(delta, CallPart):
@@ -143,7 +143,7 @@ class DeltaParser:
                     self._stop = delta.reason or "end"
                 deltas.append(delta)
         if failed and not any(isinstance(delta, Text | CallPart) for delta in deltas):
-            return [Failure(event.data)]
+            return [ErrorEvent(event.data)]
         return deltas
 
     def count(self, fields: Json) -> None:
@@ -260,7 +260,7 @@ class ReplyReader:
         if len(self._signatures) < MAX_ISSUED:
             self._signatures |= dict.fromkeys(signatures(event.data))
         for delta in self._parser.parse(event):
-            if isinstance(delta, Failure):
+            if isinstance(delta, ErrorEvent):
                 self.error = self.error or delta.error
             elif not isinstance(delta, Issued):
                 self.started |= not self.error

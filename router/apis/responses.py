@@ -77,7 +77,7 @@ class Item(msgspec.Struct):
                 yield Reasoning(part.text) if self.type == "reasoning" else Text(part.text)
 
 
-class Response(Payload):
+class ResponsePayload(Payload):
     """A whole response or conversation, or one event of a stream."""
 
     type: str = ""
@@ -87,7 +87,7 @@ class Response(Payload):
     output: list[Item] | None = None
     incomplete_details: Any = None
     usage: Any = None
-    response: "Response | None" = None
+    response: "ResponsePayload | None" = None
     output_index: int | None = None
     item: Item | None = None
     delta: Any = None
@@ -146,7 +146,7 @@ class Responses(Api):
         Endpoint("/v1/conversations/{id}/items", "responses", Basis.ID, ("GET", "POST")),
         Endpoint("/v1/conversations/{id}/items/{item}", "responses", Basis.ID, ("GET", "DELETE")),
     )
-    payload = Response
+    payload = ResponsePayload
     notable = (b'"response"', b'"item"', b".done", b"_call_", b"error")
     limit_paths = (("max_output_tokens",),)
 

@@ -7,14 +7,14 @@ from typing import Any
 
 from ...wire import Json, RequestError, decode, encode
 from ..api import EFFORT_FIELD, ApiName, Endpoint, Rewriter, as_object, at, json_text
-from ..deltas import CallPart, Delta, Failure, Reasoning, Stop, StopReason, Text, Usage
+from ..deltas import CallPart, Delta, ErrorEvent, Reasoning, Stop, StopReason, Text, Usage
 from ..messages import VERSION_HEADER
 from ..reader import DeltaParser
 from ..registry import APIS
 from ..sse import JSON, EventParser
 from . import chat, gemini, messages, ollama, responses
 from .request import Request, Untranslatable, arranged
-from .writer import Client, ReplyWriter, malformed
+from .writer import Recipient, ReplyWriter, malformed
 
 __all__ = ["Translation", "Translator", "translations"]
 
@@ -76,7 +76,7 @@ class Translator:
             request.max_tokens = min(request.max_tokens or max_output, max_output)
         if EFFORT_FIELD in dropped:
             request.effort = None
-        client = Client(
+        client = Recipient(
             endpoint,
             streamed,
             id,
@@ -102,7 +102,7 @@ class Translator:
 class Translation:
     """One request on its way to one target."""
 
-    def __init__(self, to: ApiName, body: Json, client: Client, *, sets_effort: bool) -> None:
+    def __init__(self, to: ApiName, body: Json, client: Recipient, *, sets_effort: bool) -> None:
         self.endpoint, self.body, self.sets_effort = APIS[to].endpoints[0], body, sets_effort
         self.headers = VERSION_HEADER if to == "messages" else {}
         self.content_type = APIS[client.endpoint.api].stream_type if client.streamed else JSON
@@ -153,7 +153,7 @@ class _Reply:
             self._stopped = True
             if delta.reason != "refusal":  # which comes with each piece of a refusal's text
                 return self._writer.close_all() if delta.reason else self._end()
-        if isinstance(delta, Failure):
+        if isinstance(delta, ErrorEvent):
             code, message = _code_and_message(delta.error)
             if not self._streamed:
                 raise RequestError("unavailable", f"the target failed: {message}")

@@ -6,19 +6,19 @@ from typing import Any, Literal
 import msgspec
 
 from ...wire import Json
-from ..api import ANY_OBJECT, at, objects
+from ..api import ANY_OBJECT, at, json_text, objects
 from ..chat import Chat
 from ..deltas import StopReason, Usage
 from ..sse import sse_event
 from .request import (
     NO_PARAMETERS,
-    Call,
     Media,
     Part,
     Request,
-    Result,
     Role,
     Tool,
+    ToolResult,
+    ToolUse,
     Turn,
     Untranslatable,
     content_of,
@@ -34,14 +34,14 @@ from .request import (
     text_of,
     with_error_mark,
 )
-from .writer import Block, ReplyWriter
+from .writer import OutputBlock, ReplyWriter
 
 STOPS = {"end": "stop", "length": "length", "tools": "tool_calls", "refusal": "content_filter"}
 REFUSES_MAX_TOKENS = re.compile(r"gpt-[5-9]|o\d")
 """OpenAI's reasoning models take only `max_completion_tokens`, which Ollama ignores."""
 
 
-class Address(msgspec.Struct):
+class ImageUrl(msgspec.Struct):
     url: str
 
 
@@ -54,25 +54,30 @@ class ContentPart(msgspec.Struct):
     type: str
     text: str | None = None
     refusal: str | None = None
-    image_url: Address | str | None = None
+    image_url: ImageUrl | str | None = None
     file: File | None = None
 
 
 class Called(msgspec.Struct):
     name: str
-    arguments: str | None = None
+    arguments: str | Json | None = None
 
 
-class ToolCall(msgspec.Struct):
+class MessageCall(msgspec.Struct):
     id: str | None = None
     function: Called | None = None
+
+    def use(self) -> ToolUse:
+        if not (called := self.function):
+            raise Untranslatable("it has a call to a tool that is not a function")
+        return ToolUse(self.id, safe_name(called.name), json_text(called.arguments or {}))
 
 
 class Message(msgspec.Struct):
     role: Literal["system", "developer", "user", "assistant", "tool", "function"]
     content: str | list[ContentPart] | None = None
     refusal: str | None = None
-    tool_calls: list[ToolCall] | None = None
+    tool_calls: list[MessageCall] | None = None
     tool_call_id: str | None = None
 
 
@@ -148,15 +153,9 @@ def _turn(message: Message) -> Turn:
     if message.role == "function":
         raise Untranslatable("it uses `functions`")
     if message.role == "tool":
-        return Turn("user", results=[Result(message.tool_call_id, parts)])
+        return Turn("user", results=[ToolResult(message.tool_call_id, parts)])
     role: Role = "system" if message.role == "developer" else message.role
-    return Turn(role, parts, calls=[*map(_call, message.tool_calls or ())])
-
-
-def _call(call: ToolCall) -> Call:
-    if not call.function:
-        raise Untranslatable("it has a call to a tool that is not a function")
-    return Call(call.id, safe_name(call.function.name), call.function.arguments or "{}")
+    return Turn(role, parts, calls=[call.use() for call in message.tool_calls or ()])
 
 
 def _part(part: ContentPart) -> Part:
@@ -221,10 +220,7 @@ def _messages(turn: Turn) -> list[Json]:
     parts += turn.parts
     if turn.results and not parts:
         return messages
-    message: Json = {
-        "role": turn.role,
-        "content": content_of(parts, _written_part) if parts else "",
-    }
+    message: Json = {"role": turn.role, "content": content_of(parts, _written_part)}
     if turn.reasoning:
         message["reasoning_content"] = "".join(turn.reasoning)
     if turn.calls:
@@ -249,20 +245,20 @@ class Writer(ReplyWriter):
         self._numbers: dict[int, int] = {}
         return self._chunk({"role": "assistant", "content": ""})
 
-    def open(self, block: Block) -> bytes:
+    def open(self, block: OutputBlock) -> bytes:
         if block.kind != "call":
             return b""
         number = self._numbers[block.index] = len(self._numbers)
         call = {"index": number} | _written_call(block.id, block.name, "")
         return self._chunk({"tool_calls": [call]})
 
-    def extend(self, block: Block, piece: str) -> bytes:
+    def extend(self, block: OutputBlock, piece: str) -> bytes:
         if block.kind == "call":
             call = {"index": self._numbers[block.index], "function": {"arguments": piece}}
             return self._chunk({"tool_calls": [call]})
         return self._chunk({"content" if block.kind == "text" else "reasoning_content": piece})
 
-    def close(self, block: Block) -> bytes:
+    def close(self, block: OutputBlock) -> bytes:
         return b"" if block.pieces else self.extend(block, "{}")
 
     def end(self, stop: StopReason, usage: Usage) -> bytes:

@@ -19,7 +19,7 @@ from .request import (
     sampling_of,
     shown,
 )
-from .writer import Block, ReplyWriter
+from .writer import OutputBlock, ReplyWriter
 
 FINISH_REASONS = {"end": "STOP", "tools": "STOP", "length": "MAX_TOKENS", "refusal": "SAFETY"}
 TOOL_CHOICES = {"AUTO": "auto", "VALIDATED": "auto", "ANY": "required", "NONE": "none"}
@@ -48,7 +48,7 @@ class Body(msgspec.Struct, rename="camel"):
     generation_config: Json | None = None
 
 
-class Config(msgspec.Struct, rename="camel"):
+class GenerationConfig(msgspec.Struct, rename="camel"):
     temperature: float | None = None
     top_p: float | None = None
     seed: int | None = None
@@ -76,7 +76,7 @@ def read_request(fields: Json) -> Request:
     fields = camel(fields)
     body = parsed(fields, Body)
     settings = camel(body.generation_config)
-    config = parsed(settings, Config)
+    config = parsed(settings, GenerationConfig)
     thinking = parsed(camel(settings.get("thinkingConfig")), Thinking)
     calling = parsed(camel(camel(body.tool_config).get("functionCallingConfig")), Calling)
     refuse_fields(fields | settings, "cachedContent", "responseLogprobs")
@@ -100,10 +100,10 @@ def read_request(fields: Json) -> Request:
 
 
 class Writer(ReplyWriter):
-    def extend(self, block: Block, piece: str) -> bytes:
+    def extend(self, block: OutputBlock, piece: str) -> bytes:
         return b"" if block.kind == "call" else sse_event(self._reply([_text(block.kind, piece)]))
 
-    def close(self, block: Block) -> bytes:
+    def close(self, block: OutputBlock) -> bytes:
         parts = _parts(block) if block.kind == "call" else []
         return sse_event(self._reply(parts)) if parts else b""
 
@@ -140,7 +140,7 @@ def _text(kind: Literal["text", "reasoning"], text: str) -> Json:
     return {"text": text} if kind == "text" else {"text": text, "thought": True}
 
 
-def _parts(block: Block) -> list[Json]:
+def _parts(block: OutputBlock) -> list[Json]:
     if block.kind != "call":
         return [_text(block.kind, block.text)]
     if (arguments := block.arguments()) is None:

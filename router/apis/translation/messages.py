@@ -16,13 +16,13 @@ from ..sse import sse_event
 from .chat import Function
 from .request import (
     NO_PARAMETERS,
-    Call,
     Media,
     Part,
     Request,
-    Result,
     Role,
     Tool,
+    ToolResult,
+    ToolUse,
     Turn,
     Untranslatable,
     effort_of,
@@ -35,7 +35,7 @@ from .request import (
     sampling_of,
     shown,
 )
-from .writer import Block, ReplyWriter, json_object
+from .writer import OutputBlock, ReplyWriter, json_object
 
 DEFAULT_MAX_TOKENS = 8192
 STOPS = {"end": "end_turn", "length": "max_tokens", "tools": "tool_use", "refusal": "refusal"}
@@ -52,7 +52,7 @@ REMINDER = "<system-reminder>"
 LEFT_BEHIND = ("redacted_thinking", "web_search_tool_result", "tool_addition", "tool_removal")
 
 
-class Source(msgspec.Struct):
+class MediaSource(msgspec.Struct):
     type: str
     media_type: str | None = None
     data: str | None = None
@@ -82,7 +82,7 @@ class ContentBlock(msgspec.Struct):
     content: "str | list[ContentBlock] | Json | None" = None
     is_error: bool | None = None
     status: str | None = None
-    source: Source | str | None = None
+    source: MediaSource | str | None = None
     title: str | None = None
     tool_name: str | None = None
     tool: Declaration | None = None
@@ -182,10 +182,10 @@ def _turns(message: Message) -> Iterator[Turn]:
     for block in message.content:
         if block.type == "tool_use":
             name = safe_name(required(block.name, "the `name` of a tool call"))
-            yield Turn("assistant", calls=[Call(block.id, name, json_text(block.input or {}))])
+            yield Turn("assistant", calls=[ToolUse(block.id, name, json_text(block.input or {}))])
         elif block.type == "tool_result":
             failed = bool(block.is_error) or block.status == "failed"
-            result = Result(block.tool_use_id, _parts(block.content), failed, block.name)
+            result = ToolResult(block.tool_use_id, _parts(block.content), failed, block.name)
             yield Turn("user", results=[result])
         elif block.type == "thinking":
             yield Turn("assistant", reasoning=readable(block.thinking, block.signature))
@@ -207,14 +207,14 @@ def _parts(content: str | list[ContentBlock] | Json | None) -> list[Part]:
         elif block.type == "search_result":
             parts += [f"{block.title} ({block.source})", *_parts(block.content)]
         elif block.type in ("image", "document"):
-            source = block.source if isinstance(block.source, Source) else None
+            source = block.source if isinstance(block.source, MediaSource) else None
             parts += _attached(block, required(source, f"the `source` of the {block.type}"))
         else:
             raise Untranslatable(f"it has content of type {shown(block.type)}")
     return parts
 
 
-def _attached(block: ContentBlock, source: Source) -> list[Part]:
+def _attached(block: ContentBlock, source: MediaSource) -> list[Part]:
     kind: Literal["image", "file"] = "image" if block.type == "image" else "file"
     if source.type in ("text", "content"):
         return [block.title or "", *_parts(source.data or source.content)]
@@ -320,20 +320,20 @@ class Writer(ReplyWriter):
         self._current, self._waiting = 0, defaultdict[int, list[bytes]](list)
         return _event("message_start", message=self._message([], None, Usage()))
 
-    def open(self, block: Block) -> bytes:
+    def open(self, block: OutputBlock) -> bytes:
         return self._in_turn(block, "start", content_block=_content(block))
 
-    def extend(self, block: Block, piece: str) -> bytes:
+    def extend(self, block: OutputBlock, piece: str) -> bytes:
         kind, field = DELTAS[block.kind]
         return self._in_turn(block, "delta", delta={"type": kind, field: piece})
 
-    def close(self, block: Block) -> bytes:
+    def close(self, block: OutputBlock) -> bytes:
         if block.kind == "reasoning":
             signature = {"type": "signature_delta", "signature": TRANSLATED}
             self._waiting[block.index].append(_about(block, "delta", delta=signature))
         return self._in_turn(block, "stop")
 
-    def _in_turn(self, block: Block, step: str, **fields: Any) -> bytes:
+    def _in_turn(self, block: OutputBlock, step: str, **fields: Any) -> bytes:
         """Blocks may not overlap, so of interleaved calls each waits for the one before it."""
         self._waiting[block.index].append(_about(block, step, **fields))
         events = self._waiting.pop(self._current, [])
@@ -368,11 +368,11 @@ def _event(kind: str, **fields: Any) -> bytes:
     return sse_event({"type": kind, **fields}, kind)
 
 
-def _about(block: Block, step: str, **fields: Any) -> bytes:
+def _about(block: OutputBlock, step: str, **fields: Any) -> bytes:
     return _event(f"content_block_{step}", index=block.index, **fields)
 
 
-def _content(block: Block) -> Json:
+def _content(block: OutputBlock) -> Json:
     if block.kind == "call":
         return _tool_use(block.id, block.name, block.arguments())
     if block.kind == "text":

@@ -7,16 +7,14 @@ from typing import Literal
 import msgspec
 
 from ...wire import Json, encode
-from ..api import json_text
 from ..deltas import StopReason, Usage
 from ..ollama import Ollama
-from .chat import Declaration
+from .chat import Declaration, MessageCall
 from .request import (
-    Call,
     Media,
     Part,
     Request,
-    Result,
+    ToolResult,
     Turn,
     Untranslatable,
     effort_of,
@@ -24,23 +22,12 @@ from .request import (
     parsed,
     readable,
     refuse_fields,
-    safe_name,
     sampling_of,
 )
-from .writer import Block, ReplyWriter
+from .writer import OutputBlock, ReplyWriter
 
 IMAGE_TYPES = {"iVBOR": "png", "R0lGO": "gif", "UklGR": "webp"}
 """By how the base64 begins, since Ollama's images have no media type. The rest are JPEG."""
-
-
-class Called(msgspec.Struct):
-    name: str
-    arguments: Json | None = None
-
-
-class ToolCall(msgspec.Struct):
-    function: Called
-    id: str | None = None
 
 
 class Message(msgspec.Struct):
@@ -48,7 +35,7 @@ class Message(msgspec.Struct):
     content: str | None = None
     images: list[str] | None = None
     thinking: str | None = None
-    tool_calls: list[ToolCall] | None = None
+    tool_calls: list[MessageCall] | None = None
     tool_name: str | None = None
     tool_call_id: str | None = None
 
@@ -98,11 +85,10 @@ def read_request(fields: Json) -> Request:
 def _turn(message: Message) -> Turn:
     parts: list[Part] = [message.content or "", *map(_image, message.images or ())]
     if message.role == "tool":
-        return Turn("user", results=[Result(message.tool_call_id, parts, name=message.tool_name)])
-    calls = [
-        Call(call.id, safe_name(call.function.name), json_text(call.function.arguments or {}))
-        for call in message.tool_calls or ()
-    ]
+        return Turn(
+            "user", results=[ToolResult(message.tool_call_id, parts, name=message.tool_name)]
+        )
+    calls = [call.use() for call in message.tool_calls or ()]
     return Turn(message.role, parts, readable(message.thinking, None), calls)
 
 
@@ -111,12 +97,12 @@ def _image(data: str) -> Media:
 
 
 class Writer(ReplyWriter):
-    def extend(self, block: Block, piece: str) -> bytes:
+    def extend(self, block: OutputBlock, piece: str) -> bytes:
         if block.kind == "call":
             return b""
         return encode(self._line(piece) if block.kind == "text" else self._line(thinking=piece))
 
-    def close(self, block: Block) -> bytes:
+    def close(self, block: OutputBlock) -> bytes:
         usable = block.kind == "call" and block.arguments() is not None
         return encode(self._line(calls=[block])) if usable else b""
 
@@ -133,7 +119,9 @@ class Writer(ReplyWriter):
         created = datetime.fromtimestamp(self.client.created, UTC)
         return {"model": self.client.model, "created_at": created, "done": False}
 
-    def _line(self, text: str = "", thinking: str = "", calls: list[Block] | None = None) -> Json:
+    def _line(
+        self, text: str = "", thinking: str = "", calls: list[OutputBlock] | None = None
+    ) -> Json:
         if self.client.endpoint.path == "/api/generate":
             return self._envelope | given(response=text, thinking=thinking or None)
         made = [

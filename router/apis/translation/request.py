@@ -51,13 +51,13 @@ class Media(msgspec.Struct, gc=False):
 Part = str | Media
 
 
-class Call(msgspec.Struct, gc=False):
+class ToolUse(msgspec.Struct, gc=False):
     id: str | None
     name: str
     arguments: str
 
 
-class Result(msgspec.Struct, gc=False):
+class ToolResult(msgspec.Struct, gc=False):
     call_id: str | None
     parts: list[Part]
     is_error: bool = False
@@ -68,8 +68,8 @@ class Turn(msgspec.Struct, gc=False):
     role: Role
     parts: list[Part] = []
     reasoning: list[str] = []
-    calls: list[Call] = []
-    results: list[Result] = []
+    calls: list[ToolUse] = []
+    results: list[ToolResult] = []
 
 
 class Tool(msgspec.Struct):
@@ -192,7 +192,7 @@ def media_of(parts: list[Part]) -> list[Media]:
     return [part for part in parts if isinstance(part, Media)]
 
 
-def with_error_mark(result: Result) -> list[Part]:
+def with_error_mark(result: ToolResult) -> list[Part]:
     """For an API whose tool results have no flag for failure."""
     if not result.is_error or (text := text_of(result.parts)).startswith("Error"):
         return result.parts

@@ -12,12 +12,12 @@ from ..responses import Responses, declared_tools
 from ..sse import sse_event
 from .chat import function, named_schema, read_format
 from .request import (
-    Call,
     Media,
     Part,
     Request,
-    Result,
     Tool,
+    ToolResult,
+    ToolUse,
     Turn,
     Untranslatable,
     content_of,
@@ -33,7 +33,7 @@ from .request import (
     text_of,
     with_error_mark,
 )
-from .writer import Block, ReplyWriter
+from .writer import OutputBlock, ReplyWriter
 
 FREE_FORM: Json = {
     "type": "object",
@@ -177,14 +177,16 @@ def _turn(item: Item) -> Turn:
             name = "tool_search" if item.type == "tool_search_call" else item.name
             name = _flat(item.namespace, required(name, "the `name` of a tool call"))
             arguments = {"input": item.input} if item.type == "custom_tool_call" else item.arguments
-            return Turn("assistant", calls=[Call(item.call_id, name, json_text(arguments or {}))])
+            return Turn(
+                "assistant", calls=[ToolUse(item.call_id, name, json_text(arguments or {}))]
+            )
         case "function_call_output" | "custom_tool_call_output":
-            return Turn("user", results=[Result(item.call_id, _parts(item.output))])
+            return Turn("user", results=[ToolResult(item.call_id, _parts(item.output))])
         case "tool_search_output":
             found = declared_tools({"tools": item.tools})
             names = ", ".join(_flat(namespace, tool.get("name")) for namespace, tool in found)
             text = f"These tools are now available: {names}" if names else "No tool was found."
-            return Turn("user", results=[Result(item.call_id, [text])])
+            return Turn("user", results=[ToolResult(item.call_id, [text])])
         case kind if kind not in LEFT_BEHIND:
             raise Untranslatable(f"it has an item of type {shown(kind)}")
     return Turn("user")
@@ -300,7 +302,7 @@ class Writer(ReplyWriter):
         created = self._event("created", response=response)
         return created + self._event("in_progress", response=response)
 
-    def open(self, block: Block) -> bytes:
+    def open(self, block: OutputBlock) -> bytes:
         added = self._event("output_item.added", output_index=block.index, item=self._item(block))
         if block.kind != "call":
             return added + self._part(block, "added")
@@ -308,7 +310,7 @@ class Writer(ReplyWriter):
             self._inputs[block.index] = FreeFormInput()
         return added
 
-    def extend(self, block: Block, piece: str) -> bytes:
+    def extend(self, block: OutputBlock, piece: str) -> bytes:
         match _item_type(block):
             case "message":
                 return self._about(block, "output_text.delta", delta=piece, logprobs=[])
@@ -320,7 +322,7 @@ class Writer(ReplyWriter):
                 return self._about(block, "custom_tool_call_input.delta", delta=text)
         return b""
 
-    def close(self, block: Block) -> bytes:
+    def close(self, block: OutputBlock) -> bytes:
         item, text, events = self._item(block), block.text, b""
         match item["type"]:
             case "message":
@@ -372,7 +374,7 @@ class Writer(ReplyWriter):
             "parallel_tool_calls": True,
         }
 
-    def _item(self, block: Block) -> Json:
+    def _item(self, block: OutputBlock) -> Json:
         kind, text, done = _item_type(block), block.text, not block.is_open
         item = {"id": self._item_id(block), "type": kind}
         if kind == "reasoning":
@@ -389,15 +391,15 @@ class Writer(ReplyWriter):
         values = [*(block.arguments() or {}).values()]  # a model may have misnamed the parameter
         return item | {"input": values[0] if [*map(type, values)] == [str] else text}
 
-    def _item_id(self, block: Block) -> str:
+    def _item_id(self, block: OutputBlock) -> str:
         return f"{ID_STARTS.get(_item_type(block), 'tsc')}_{self.client.id}{block.index}"
 
-    def _part(self, block: Block, step: str) -> bytes:
+    def _part(self, block: OutputBlock, step: str) -> bytes:
         if block.kind == "text":
             return self._about(block, f"content_part.{step}", part=_output_text(block.text))
         return self._about(block, f"reasoning_summary_part.{step}", part=_summary_text(block.text))
 
-    def _about(self, block: Block, kind: str, **fields: Any) -> bytes:
+    def _about(self, block: OutputBlock, kind: str, **fields: Any) -> bytes:
         if block.kind != "call":
             fields["content_index" if block.kind == "text" else "summary_index"] = 0
         return self._event(kind, item_id=self._item_id(block), output_index=block.index, **fields)
@@ -408,7 +410,7 @@ class Writer(ReplyWriter):
         return sse_event({"type": name, "sequence_number": self._sequence, **fields}, name)
 
 
-def _item_type(block: Block) -> str:
+def _item_type(block: OutputBlock) -> str:
     if block.kind == "call":
         return str(block.declared.get("type", "function_call"))
     return "message" if block.kind == "text" else "reasoning"

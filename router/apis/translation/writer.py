@@ -20,7 +20,7 @@ def malformed(cause: str) -> RequestError:
     return RequestError("unavailable", f"the target's reply cannot be translated: {cause}")
 
 
-class Client(msgspec.Struct):
+class Recipient(msgspec.Struct):
     """What writing the reply needs of the request, which is too large to keep during a stream."""
 
     endpoint: Endpoint
@@ -53,7 +53,7 @@ class Nesting(msgspec.Struct):
         return not (self.depth or self.in_string) and marks[-1:] == ["}"]
 
 
-class Block(msgspec.Struct):
+class OutputBlock(msgspec.Struct):
     """A run of text or reasoning, or one tool call."""
 
     index: int
@@ -90,25 +90,25 @@ class ReplyWriter:
     """Groups deltas into blocks. A subclass gives its API's events for each step of a stream,
     and its whole reply for the finished blocks."""
 
-    def __init__(self, client: Client) -> None:
+    def __init__(self, client: Recipient) -> None:
         self.client = client
-        self.blocks: list[Block] = []
+        self.blocks: list[OutputBlock] = []
         self._tools = _by_name(client.tools)
         self._used_ids = set(client.call_ids)
-        self._calls: list[Block] = []
+        self._calls: list[OutputBlock] = []
         self._spaces: list[str] = []
         self._size = 0
 
     def begin(self) -> bytes:
         return b""
 
-    def open(self, block: Block) -> bytes:
+    def open(self, block: OutputBlock) -> bytes:
         return b""
 
-    def extend(self, block: Block, piece: str) -> bytes:
+    def extend(self, block: OutputBlock, piece: str) -> bytes:
         raise NotImplementedError
 
-    def close(self, block: Block) -> bytes:
+    def close(self, block: OutputBlock) -> bytes:
         return b""
 
     def end(self, stop: StopReason, usage: Usage) -> bytes:
@@ -139,7 +139,7 @@ class ReplyWriter:
                 self._spaces.append(piece)
                 return b""
             else:
-                block, piece = Block(len(self.blocks), kind), "".join([*self._spaces, piece])
+                block, piece = OutputBlock(len(self.blocks), kind), "".join([*self._spaces, piece])
                 events = self._start(block)
         if not piece:
             return events
@@ -154,26 +154,26 @@ class ReplyWriter:
     def joined(self, kind: str) -> str:
         return "".join([block.text for block in self.blocks if block.kind == kind])
 
-    def usable_calls(self, stop: StopReason) -> list[Block]:
+    def usable_calls(self, stop: StopReason) -> list[OutputBlock]:
         """For an API that gives arguments as an object. A call that was cut short is left out."""
         usable = [block for block in self._calls if block.arguments() is not None]
         if len(usable) < len(self._calls) and stop != "length":
             raise malformed("the arguments of a tool call are not a JSON object")
         return usable
 
-    def _new_call(self, part: CallPart) -> Block:
+    def _new_call(self, part: CallPart) -> OutputBlock:
         fresh = part.id and part.id not in self._used_ids
         call_id = part.id if fresh else self._new_id()
         self._used_ids.add(call_id)
         tool = self._tools.get(part.name) or {"name": part.name}
-        self._calls.append(Block(len(self.blocks), "call", call_id, tool))
+        self._calls.append(OutputBlock(len(self.blocks), "call", call_id, tool))
         return self._calls[-1]
 
     def _new_id(self) -> str:
         """Nine letters and digits, as Mistral's templates demand."""
         return blake2b(f"{self.client.id} {len(self._calls)}".encode()).hexdigest()[:9]
 
-    def _start(self, block: Block) -> bytes:
+    def _start(self, block: OutputBlock) -> bytes:
         """A call stays open until its arguments end, since parallel calls may be interleaved."""
         if len(self.blocks) == MAX_BLOCKS:
             raise malformed(f"it has over {MAX_BLOCKS} parts")
@@ -183,7 +183,7 @@ class ReplyWriter:
         self.blocks.append(block)
         return events + self.open(block)
 
-    def _close(self, block: Block) -> bytes:
+    def _close(self, block: OutputBlock) -> bytes:
         block.is_open = False
         return self.close(block)
 
