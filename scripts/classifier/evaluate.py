@@ -17,7 +17,7 @@ from pathlib import Path
 from statistics import fmean
 
 from turnout.config import FOLDER, shipped
-from turnout.daemon.tools.evaluation.frontier import Case, Frontier
+from turnout.daemon.tools.evaluation.frontier import Frontier, ScoredRequest
 from turnout.router.wire import Json
 
 HERE = Path(__file__).parent
@@ -124,8 +124,8 @@ def apgr(route: Route, exams: list[Json]) -> Table:
     }
     for title, gains in orders.items():
         pairs = zip(exams, gains, strict=True)
-        cases = [Case(row["scores"], {WEAK: 0, STRONG: gain}, 0) for row, gain in pairs]
-        found = Frontier(cases, {WEAK: 0.1, STRONG: 1}).apgr()
+        scored = [ScoredRequest(row["scores"], {WEAK: 0, STRONG: gain}, 0) for row, gain in pairs]
+        found = Frontier(scored, {WEAK: 0.1, STRONG: 1}).apgr()
         assert found
         yield {
             "Routed by": title,
