@@ -4,7 +4,7 @@ An agent's request is its last one plus a few turns. A body is cut in three: the
 turns, and the trailer. Whatever is learnt from its bytes is `Facts`, and the facts of the parts add
 up to those of the whole. So when a body begins with the very bytes of a remembered one, up to the
 end of some turn, only the rest is decoded and scanned. The comparison is of bytes and not of
-hashes, so a change anywhere means that the body is read afresh.
+hashes, so a change anywhere in the prefix means that the body is read afresh.
 """
 
 from collections.abc import Callable
@@ -14,6 +14,7 @@ from typing import Any, TypedDict
 import msgspec
 
 from .facts import Facts
+from .gist import Gist
 from .wire import Json, RequestError, decode, invalid
 from .wire.framing import MAX_STRUCTURES
 
@@ -41,32 +42,44 @@ _turn_fields: Callable[[bytes], Any] = msgspec.json.Decoder(_Turns).decode
 _items = msgspec.json.Decoder(list[msgspec.Raw]).decode
 
 
-class Part(msgspec.Struct, frozen=True):
+class Span(msgspec.Struct, frozen=True):
+    """Some bytes of a body, and what has been read of them."""
+
+    data: bytes
     value: Any
     facts: Facts
 
 
-class Prefix(msgspec.Struct, frozen=True, eq=False):
-    """A body up to the start of one of its turns, and the trailer that the body had."""
+class Prefix(msgspec.Struct, eq=False):
+    """A body up to the start of one of its turns, and what came after that the last time."""
 
     reader: object
     """Stands for whatever else the facts depend on."""
-    data: memoryview
-    probe: bytes
-    """The end of `data`, by which most other bodies are told from it at once."""
     field: str
-    start: int
-    """Where the array of turns opens."""
-    head: Part
-    turns: Part
-    trailer_data: bytes | None = None
-    trailer: Part | None = None
+    head: Span
+    """Up to where the array of turns opens."""
+    data: memoryview
+    probe: bytes = b""
+    """The end of `data`, by which most other bodies are told from it at once."""
+    turns: list[Any] = []
+    facts: Facts = Facts()
+    """Of the turns."""
     values: int = 0
-    """About how many are held decoded."""
+    """About how many the turns hold."""
+    tail: Span | None = None
+    """The turns after the prefix."""
+    trailer: Span | None = None
+    gist: Gist | None = None
 
     @property
     def weight(self) -> int:
         return 3 * len(self.data.obj) + BYTES_PER_VALUE * self.values  # type: ignore[arg-type]
+
+    def extend(self, span: Span, end: int) -> None:
+        self.data = memoryview(self.data.obj)[:end]
+        self.probe = bytes(self.data[-PROBE_BYTES:])
+        self.turns, self.facts = self.turns + span.value[self.field], self.facts + span.facts
+        self.values += span.data.count(b",")
 
 
 class Parsed(msgspec.Struct):
@@ -119,52 +132,55 @@ def _head(data: bytes, study: Study, reader: object) -> Prefix:
     fields = _turn_fields(data)
     (field,) = fields
     start = data.index(memoryview(fields[field])[: 4 * PROBE_BYTES])
-    head = _part(data[:start] + b"[]}", study)  # which is valid only where a field's value begins
-    if head.value[field] != [] or data[start : start + 1] != b"[":
+    opened = data[: start + 1]
+    head = _read(opened, b"%b]}", study)  # which is valid only where a field's value begins
+    if head.value[field] != [] or not opened.endswith(b"["):
         raise ValueError("the turns are not there")
-    turns = Part([], Facts())
-    return Prefix(reader, memoryview(data)[: start + 1], b"", field, start, head, turns)
+    return Prefix(reader, field, head, memoryview(opened))
 
 
 def _continue(known: Prefix, data: bytes, study: Study) -> Parsed:
-    field, offset = known.field, len(known.data)
+    field, head, tail, start = known.field, known.head, known.tail, len(known.data)
+    prefix = msgspec.structs.replace(known, data=memoryview(data)[:start])
     opener = b'{"%b":[' % field.encode()
-    rest = opener + memoryview(data)[offset:]
+    as_turns = opener + b"%b]}"
+
+    # Most clients only append, so what was read of the last step's newest turns still holds.
+    if tail and data.startswith(tail.data + b",", start):
+        prefix.extend(tail, start + len(tail.data) + 1)
+    items, end = _remaining_turns(data, len(prefix.data), opener)
+    if len(items) > UNSETTLED_TURNS and len(prefix.data) == start:
+        settled = end
+        for item in items[: -UNSETTLED_TURNS - 1 : -1]:
+            settled = data.rindex(item, start, settled)
+        turns = data[start:settled].rstrip().removesuffix(b",")
+        prefix.extend(_read(turns, as_turns, study), settled)
+
+    tail = prefix.tail = _read(data[len(prefix.data) : end - 1], as_turns, study, tail)
+    fields = data[end:].lstrip().removeprefix(b",")
+    trailer = prefix.trailer = _read(fields, b"{%b", study, known.trailer)
+    if field in trailer.value or not trailer.value.keys().isdisjoint(head.value):
+        raise ValueError("a field is given twice")
+    body = head.value | {field: prefix.turns + tail.value[field]} | trailer.value
+    facts = prefix.facts + tail.facts + head.facts + trailer.facts
+    return Parsed(body, facts, (len(head.data) - 1, end), prefix)
+
+
+def _remaining_turns(data: bytes, start: int, opener: bytes) -> tuple[list[msgspec.Raw], int]:
+    """The turns from `start` on, and where their array ends. This checks the rest of the JSON."""
+    rest = opener + memoryview(data)[start:]
     if len(rest) > 2 * MAX_STRUCTURES and rest.count(b",") > MAX_STRUCTURES:
         raise ValueError("it may be over the limit on values")
     (array,) = _turn_fields(rest).values()
     items = _items(array)
     if not items or not rest.startswith(array, len(opener) - 1):
         raise ValueError("the turns end in a comma, or are given twice")
-    end = settled = offset + len(array) - 1
-    for item in items[: -UNSETTLED_TURNS - 1 : -1]:
-        settled = data.rindex(item, offset, settled)
-
-    turns, values = known.turns, known.values
-    if newly := data[offset:settled].rstrip().removesuffix(b","):
-        part = _part(b"%b%b]}" % (opener, newly), study)
-        turns = Part(turns.value + part.value[field], turns.facts + part.facts)
-        values += newly.count(b",")
-    last = _part(b"%b%b}" % (opener, data[settled:end]), study)
-    trailer, trailer_data = known.trailer, data[end:]
-    if trailer is None or trailer_data != known.trailer_data:
-        trailer = _part(b"{" + trailer_data.lstrip().removeprefix(b","), study)
-    if field in trailer.value or not trailer.value.keys().isdisjoint(known.head.value):
-        raise ValueError("a field is given twice")
-
-    body = known.head.value | {field: turns.value + last.value[field]} | trailer.value
-    prefix = msgspec.structs.replace(
-        known,
-        data=memoryview(data)[:settled],
-        probe=data[max(0, settled - PROBE_BYTES) : settled],
-        turns=turns,
-        trailer_data=trailer_data,
-        trailer=trailer,
-        values=values,
-    )
-    facts = turns.facts + last.facts + known.head.facts + trailer.facts
-    return Parsed(body, facts, (known.start, end), prefix)
+    return items, start + len(array) - 1
 
 
-def _part(data: bytes, study: Study) -> Part:
-    return Part(value := decode(data), study(data, value))
+def _read(data: bytes, template: bytes, study: Study, known: Span | None = None) -> Span:
+    """The template makes a JSON object of the bytes."""
+    if known and known.data == data:
+        return known
+    as_object = template % data
+    return Span(data, value := decode(as_object), study(as_object, value))

@@ -6,11 +6,12 @@ from functools import partial
 import msgspec
 
 from .apis import APIS, ApiName, Basis, Endpoint, conversation_endpoint, detect_api
-from .conversation.affinity_keys import AffinityKeys, read_affinity_keys, request_quotes
+from .conversation.affinity_keys import AffinityKeys, read_affinity_keys
 from .conversation.needs import Needs, read_needs
-from .conversation.opening import Opening, read_opening, read_text
+from .conversation.opening import Opening, read_text
 from .escalation import why_stuck
 from .facts import Facts, study
+from .gist import Gist, read_gist
 from .history import Study
 from .policy.compiled import Policy
 from .policy.gate import Decision, decide_early
@@ -38,6 +39,7 @@ class Reading(msgspec.Struct):
     """Keys that show whether it goes on from the summary of a private conversation."""
     stuck: str | None = None
     """Why the conversation seems stuck, if it does and some row would escalate it."""
+    gist: Gist | None = None
 
     @property
     def model(self) -> str | None:
@@ -57,6 +59,7 @@ def read_body(
     body: Json,
     facts: Facts,
     headers: Headers = (),
+    earlier: Gist | None = None,
 ) -> Reading:
     if headers and policy.scanner.markers:  # a secret in a header is meant for its target
         found = policy.scanner.scan_text("\n".join([f"{name}: {value}" for name, value in headers]))
@@ -64,14 +67,16 @@ def read_body(
     if endpoint.basis is not Basis.CLASS:
         return _decided(policy, Reading(endpoint, body, Opening(), Needs(), facts), None)
     conversation = APIS[endpoint.api].conversation(body)
+    gist = read_gist(policy, conversation, earlier)
     reading = Reading(
         endpoint,
         body,
-        read_opening(conversation, policy.wrappers, policy.reads_latest),
+        gist.opening,
         read_needs(conversation, facts.content),
         facts,
-        read_affinity_keys(conversation, facts.references, headers),
-        quotes=request_quotes(conversation) if policy.strict else [],
+        read_affinity_keys(conversation, gist.prefixes, facts.references, headers),
+        quotes=gist.quotes,
+        gist=gist,
         stuck=why_stuck(conversation) if policy.escalates else None,
     )
     return _decided(policy, reading, conversation)

@@ -35,14 +35,9 @@ async def read(context: ProxyContext, history: History) -> None:
 
 def _read(context: ProxyContext, reader: object, known: Prefix | None) -> tuple[Parsed, Reading]:
     """It changes nothing, so any thread may run it."""
-    policy, endpoint, request, data = (
-        context.policy,
-        context.endpoint,
-        context.request,
-        context.data,
-    )
+    policy, endpoint, request = context.policy, context.endpoint, context.request
     study = studier(policy, endpoint.api)
-    if data is None:
+    if (data := context.data) is None:
         data = b"{}"
     elif form := Form.of(request, data):
         data = encode(form.fields())
@@ -54,11 +49,14 @@ def _read(context: ProxyContext, reader: object, known: Prefix | None) -> tuple[
     address = client_query(request) + (request.path if in_path else "")
     if address and policy.scans:
         facts += Facts(policy.scanner.scan_text(address))
-    reading = read_body(policy, endpoint, body, facts, headers)
+    reading = read_body(policy, endpoint, body, facts, headers, known and known.gist)
     if endpoint.basis is Basis.ID and "id" in in_path:
         reading.keys.stored = [digest(in_path["id"])]
     if len(data) > LARGEST_BYTES:
         parsed.body = reading.body = _outline(body)
+    if parsed.prefix:
+        parsed.prefix.gist = reading.gist
+    reading.gist = None  # so that the request holds on to no more than it needs
     return parsed, reading
 
 

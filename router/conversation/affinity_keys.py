@@ -48,7 +48,7 @@ class AffinityKeys(msgspec.Struct):
 
 
 def read_affinity_keys(
-    body: Json, references: Sequence[str] = (), headers: Iterable[tuple[str, str]] = ()
+    body: Json, prefixes: list[bytes], references: Sequence[str], headers: Iterable[tuple[str, str]]
 ) -> AffinityKeys:
     """`references` are the ids in the body's `item_reference` items."""
     conversation = body.get("conversation")
@@ -57,8 +57,7 @@ def read_affinity_keys(
         conversation.get("id") if isinstance(conversation, dict) else conversation,
         *reversed(references),
     ]
-    keys = AffinityKeys([digest(each) for each in ids if each and isinstance(each, str)])
-    keys.prefixes = _prefixes(body)
+    keys = AffinityKeys([digest(each) for each in ids if each and isinstance(each, str)], prefixes)
     keys.sessions = [digest(f"session {each}") for each in _session_ids(body, headers)]
     if (calls := _calls_answered(body)) is not None:
         keys.calls = keys.of_calls(calls)
@@ -96,7 +95,7 @@ def request_quotes(body: Json) -> list[bytes]:
     return keys
 
 
-@lru_cache(128)  # these turns come again with every step
+@lru_cache(128)  # these turns come again with every request of a conversation
 def _quotes_in(text: str, shortest: int) -> list[bytes]:
     lines = map(str.strip, text.splitlines())
     return [key for line in lines if len(line) >= shortest for key in _ends_of(line)]
@@ -109,7 +108,7 @@ def _ends_of(line: str) -> tuple[bytes, ...]:
     return digest(line[:QUOTE_CHARS]), digest(line[-QUOTE_CHARS:])
 
 
-def _prefixes(body: Json) -> list[bytes]:
+def prefix_keys(body: Json) -> list[bytes]:
     so_far, keys = blake2b(digest_size=16), []
     for role, parts in islice(turns(body), FIRST_TURNS):
         if role == "user" and (texts := [*filter(None, map(text_of, parts[:MOST_PARTS]))]):

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 RESULT_CHARS = 1900
+PASSWORD = uuid.uuid5(uuid.NAMESPACE_DNS, "db").hex
 TOOLS = ("read_file", "edit_file", "run_command", "search_files")
 SCHEMA = {"type": "object", "properties": {"path": {"type": "string"}}, "required": ["path"]}
 
@@ -26,7 +27,7 @@ def _step(number: int, api: str) -> str:
     start = random.Random(number).randrange(len(_source()) - RESULT_CHARS)
     result, name = _source()[start : start + RESULT_CHARS], f"call_{number}"
     if number == 1:
-        result = f"DATABASE_URL=postgres://app:{uuid.uuid5(uuid.NAMESPACE_DNS, "db").hex}@db/app\n{result}"
+        result = f"DATABASE_URL=postgres://app:{PASSWORD}@db/app\n{result}"
     arguments = {"path": f"src/module_{number}.py"}
     if api == "messages":
         use = {"type": "tool_use", "id": name, "name": "read_file", "input": arguments}
