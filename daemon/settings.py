@@ -124,7 +124,9 @@ class Settings:
         _names, "A,B", "candidate targets (default: all that the policy names)"
     )
     scorers: Sequence[str] | None = option(
-        _names, "A,B", "scorer processes, best first: auto, cpu, cuda[:N], npu or a command's name"
+        _names,
+        "A,B",
+        "best first: auto, cpu, cuda[:N], webgpu[:N], npu or a command's name",
     )
     scorer_command: Mapping[str, list[str]] | None = option(
         _commands, "NAME=CMD", "a scorer that is another program; may be repeated", repeats=True

@@ -46,7 +46,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print("turnout", __version__)
         return 0
     if name not in COMMANDS:
-        from ...router.policy.compiler import suggest
+        from ...router.policy.syntax import suggest
 
         problem = (
             f'turnout: there is no command "{name}"; {suggest(name, COMMANDS)}\n' if name else ""

@@ -2,7 +2,6 @@
 
 import argparse
 import itertools
-import json
 from collections.abc import Iterator
 from dataclasses import fields
 
@@ -12,6 +11,7 @@ from ..errors import SetupError
 from ..settings import Settings
 from ..tools.measuring.stopwatch import Parent
 from .options import Parser, ranged
+from .printing import print_json
 
 REQUESTS = (
     "Write a Go function that returns the {} largest files in a folder.",
@@ -69,7 +69,7 @@ def run(args: argparse.Namespace) -> int:
             "pipelined_per_s": round(1000 * count / piped_ms, 1),
         }
     if args.json:
-        print(json.dumps(figures))
+        print_json(figures)
         return 0
     print(
         f"{figures['model']}: ready in {figures['ready_s']} s, {figures['resident_mb']} MB resident"

@@ -6,9 +6,10 @@ import os
 from collections.abc import Callable
 
 from ...config.devices import DEVICES, device_of
+from ...config.families import LAYA
 from ..core.service import Service
 from ..frontends.lines.session import Session
-from ..models.names import LAYA_VARIANTS, resolve
+from ..models.names import resolve
 from ..system.logs import log
 from .lifetime import end_with_parent, run_service
 from .options import Parser, settings_from
@@ -21,7 +22,7 @@ FLUSH_S = 0.5
 def configure(parser: Parser) -> None:
     parser.add_argument("path", nargs="?", metavar="MODEL", help="a name, a folder or a GGUF path")
     laya = parser.add_argument_group("options of `laya daemon`")
-    laya.add_argument("--family", choices=["auto", *LAYA_VARIANTS], help="which Laya checkpoint")
+    laya.add_argument("--family", choices=["auto", *LAYA.variants], help="which Laya checkpoint")
     laya.add_argument("--device", help=f"{', '.join(DEVICES)}; anything else means auto")
     laya.add_argument("--models-dir", metavar="DIR", help="a Laya folder")
     laya.add_argument("--cuda-graph", action="store_true", help="accepted; graphs are always used")

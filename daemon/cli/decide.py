@@ -7,6 +7,7 @@ from contextlib import redirect_stdout
 from dataclasses import replace
 from typing import Any
 
+from ...config.families import LAYA
 from ...router.wire import Json, decode
 from ..core.admission import Permit
 from ..core.batch import ask_batch, backend_of
@@ -15,7 +16,7 @@ from ..core.service import Service
 from ..errors import SetupError
 from ..frontends.lines.document import Input, open_input
 from ..frontends.lines.session import Session
-from ..models.names import LAYA_VARIANTS, Model, resolve
+from ..models.names import Model, resolve
 from ..system.logs import log
 from . import serve
 from .daemon import serve_lines
@@ -44,7 +45,7 @@ IGNORED_NUMBERS = ("--max-questions", "--max-batch-questions", "--batch-wait-ms"
 
 def configure(parser: Parser) -> None:
     parser.add_argument("--input", metavar="FILE", help="one JSON document, or JSON lines")
-    parser.add_argument("--variant", choices=list(LAYA_VARIANTS), help="which Laya checkpoint")
+    parser.add_argument("--variant", choices=list(LAYA.variants), help="which Laya checkpoint")
     mode = parser.add_mutually_exclusive_group()
     mode.add_argument("--raw", dest="op", action="store_const", const="logits", help="give logits")
     mode.add_argument(
@@ -124,7 +125,7 @@ def _unnamed_model(variant: str | None) -> str | None:
 
 def _say_variant(model: Model, chosen: str | None) -> None:
     """`laya-cli` loads the English one unless told, where Turnout prefers typed-decisions."""
-    variant = next((v for v, name in LAYA_VARIANTS.items() if name == model.name), None)
+    variant = next((v for v, name in LAYA.variants.items() if name == model.name), None)
     if variant is not None:
         hint = "" if chosen or variant == "english" else "; laya-cli's default is --variant english"
         log.info("using Laya's %s variant from %s%s", variant, model.folder, hint)

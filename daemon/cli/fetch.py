@@ -2,7 +2,7 @@
 
 import argparse
 
-from ...router.policy.compiler import suggest
+from ...router.policy.syntax import suggest
 from ..errors import SetupError
 from ..models import hub
 from ..models.names import DEFAULT_ENCODER, NAMES, download_model, release_of

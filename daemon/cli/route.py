@@ -4,6 +4,7 @@ import argparse
 import json
 import os
 import sys
+from collections.abc import Iterator
 from contextlib import AsyncExitStack
 from pathlib import Path
 
@@ -12,15 +13,17 @@ import uvloop
 from ...router.apis import APIS
 from ...router.request import Route
 from ...router.text import json_as_utf8
-from ...router.wire import MAX_LINE_BYTES, Json, decode, encode, invalid, too_long, well_formed
+from ...router.wire import MAX_LINE_BYTES, Json, decode, invalid, too_long, well_formed
+from ...router.wire.replies import Explanation
 from ..core.service import Service
 from ..core.state import StateFile
 from ..core.state_path import state_path
 from ..errors import SetupError
-from ..system.logs import CONTROL_CHARACTERS, JSON_ESCAPES
+from ..system.logs import CONTROL_CHARACTERS
 from .daemon import serve_routes
 from .lifetime import end_with_parent
 from .options import Parser, settings_from
+from .printing import print_json
 
 SHOWN_CHARS = 600
 
@@ -34,8 +37,12 @@ def configure(parser: Parser) -> None:
     )
     parser.add_argument("--json", action="store_true", help="print the protocol's reply")
     parser.add_argument("--explain", action="store_true", help="show what was read and decided")
-    parser.add_argument("--api", choices=APIS, metavar="NAME", help="the body's API, if not plain")
-    parser.add_argument("--state-file", metavar="FILE", help="that of the server to agree with")
+    parser.add_argument(
+        "--api", choices=APIS, metavar="NAME", help="the body's API (default: told from its shape)"
+    )
+    parser.add_argument(
+        "--state-file", metavar="FILE", help="a server's state file, to decide as it would"
+    )
     parser.add_argument("--serve", action="store_true", help="answer JSON lines, as `daemon` does")
     parser.add_settings()
 
@@ -66,20 +73,18 @@ def run(args: argparse.Namespace) -> int:
 
     reply = uvloop.run(decide())
     if args.json:
-        sys.stdout.buffer.write(encode(reply).decode().translate(JSON_ESCAPES).encode())
+        print_json(reply)
     elif args.explain:
-        print(_explain(reply))
+        for name, value in _explanation(reply):
+            print(f"{name:<14}{value}".translate(CONTROL_CHARACTERS))
     elif "error" not in reply:
         print(_summary(reply) if args.classify else reply["device"])
     if "error" in reply:
         raise SetupError(reply["error"])
     loaded = f"scorer loaded in {service.load_ms:.0f} ms" if needs_model else "no model needed"
-    why = (
-        f" (fallback: {reply['reason']})".translate(CONTROL_CHARACTERS) if "reason" in reply else ""
-    )
-    print(
-        f"turnout route: {loaded}, decision in {reply['decision_ms']:.1f} ms{why}", file=sys.stderr
-    )
+    fallback = f" (fallback: {reply['reason']})" if "reason" in reply else ""
+    timing = f"turnout route: {loaded}, decision in {reply['decision_ms']:.1f} ms{fallback}"
+    print(timing.translate(CONTROL_CHARACTERS), file=sys.stderr)
     return 0
 
 
@@ -106,44 +111,28 @@ def _summary(reply: Json) -> str:
     return f"{reply['class']} {reply['confidence']:.2f} {reply['device']}"
 
 
-def _likeness(reply: Json) -> str | None:
-    if "likeness" not in reply:
-        return None
-    return f"{reply['likeness']:.4f}" + (", so it is like no class" * ("like_no_class" in reply))
-
-
-def _explain(reply: Json) -> str:
-    why, needs = reply["explain"], reply["explain"]["needs"]
-    text = why["text"] or ""
-    if len(text) > SHOWN_CHARS:
+def _explanation(reply: Json) -> Iterator[tuple[str, str]]:
+    """The lines of --explain, each as a heading and a value."""
+    why: Explanation = reply["explain"]
+    text, needs = why["text"], why["needs"]
+    if text and len(text) > SHOWN_CHARS:
         text = f"{text[: SHOWN_CHARS // 2]} [...] {text[-SHOWN_CHARS // 2 :]}"
-    attached = why["attached_chars"]
-    rows = [
-        ("text", json.dumps(text, ensure_ascii=False) if text else "none"),
-        ("size", f"{why['chars']} characters"),
-        (
-            "attached",
-            "a document of unknown size"
-            if attached is None
-            else attached and f"{attached} characters",
-        ),
-        *(("left out", f"{what}, {size} characters") for what, size in why["left_out"].items()),
-        (
-            "needs",
-            ", ".join(
-                [f"about {needs['tokens']} tokens", *(k for k in ("images", "tools") if needs[k])]
-            ),
-        ),
-        ("source", reply.get("source")),
-        ("reason", reply.get("reason")),
-        (
-            "probabilities",
-            ", ".join(f"{k} {p:.4f}" for k, p in reply.get("probabilities", {}).items()),
-        ),
-        ("difficulty", "difficulty" in reply and f"{reply['difficulty']:.2f}"),
-        ("likeness", _likeness(reply)),
-        *(("target", step) for step in why["targets"]),
-        ("route", "error" not in reply and _summary(reply)),
-    ]
-    lines = (f"{name:<14}{value}" for name, value in rows if value)
-    return "\n".join(line.translate(CONTROL_CHARACTERS) for line in lines)
+    yield "text", json.dumps(text, ensure_ascii=False) if text else "none"
+    yield "size", f"{why['chars']} characters"
+    if (attached := why["attached_chars"]) != 0:
+        yield "attached", f"{attached} characters" if attached else "a document of unknown size"
+    for what, size in why["left_out"].items():
+        yield "left out", f"{what}, {size} characters"
+    features = [feature for feature in ("images", "tools") if needs[feature]]
+    yield "needs", ", ".join([f"about {needs['tokens']} tokens", *features])
+    yield from ((field, reply[field]) for field in ("source", "reason") if field in reply)
+    if probabilities := reply.get("probabilities"):
+        yield "probabilities", ", ".join(f"{name} {p:.4f}" for name, p in probabilities.items())
+    if "difficulty" in reply:
+        yield "difficulty", f"{reply['difficulty']:.2f}"
+    if "likeness" in reply:
+        verdict = ", so it is like no class" if "like_no_class" in reply else ""
+        yield "likeness", f"{reply['likeness']:.4f}{verdict}"
+    yield from (("target", step) for step in why["targets"])
+    if "error" not in reply:
+        yield "route", _summary(reply)

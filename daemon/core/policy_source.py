@@ -5,7 +5,8 @@ from pathlib import Path
 
 from ...config import FOLDER
 from ...router.policy.compiled import Policy
-from ...router.policy.compiler import PolicyError, compile_policy
+from ...router.policy.compiler import compile_policy
+from ...router.policy.syntax import PolicyError
 from ...router.wire import RequestError, invalid
 from ..errors import SetupError
 from ..models.names import Model

@@ -307,4 +307,4 @@ def _explanation(request: ReadRoute, steps: list[str]) -> Json:
         },
         targets=steps,
     )
-    return {"explain": explanation.as_dict()}
+    return {"explain": explanation}

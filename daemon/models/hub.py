@@ -1,7 +1,7 @@
 """Downloads models into the Hugging Face cache, and checks every file's hash.
 
 A receipt records what was verified, so that a later start reads no weights twice and touches no
-network. A snapshot that another program downloaded, or that was copied in, earns one by its hashes.
+network. A snapshot that another program downloaded, or was copied in, gets one if its hashes match.
 """
 
 import hashlib
@@ -17,12 +17,12 @@ import msgspec
 from ...config import FOLDER
 from ..errors import SetupError
 from ..system.logs import log
-from .download import TROUBLE_BY_ERRNO, DownloadError, Order, Trouble, submit
+from .download import PROBLEM_BY_ERRNO, DownloadError, HubRequest, Problem, ask_hub
 
 HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
 HUB_ID_FILES = ("config.json", "tokenizer.json", "model.safetensors")
 
-ADVICE: dict[Trouble, str] = {
+ADVICE: dict[Problem, str] = {
     "network": (
         "Check the network and run `{fetch}`. Or run that on another machine, and copy what is in "
         "the folder that it prints, following links (`cp -rL`), into {copy}."
@@ -41,9 +41,9 @@ ADVICE: dict[Trouble, str] = {
 class Pin(msgspec.Struct, frozen=True):
     repo: str
     revision: str | None
-    """None takes the newest at the first fetch, and keeps to it."""
+    """If None, the first fetch takes the newest revision, and later ones keep to it."""
     files: dict[str, str | None]
-    """SHA-256 by file, smallest first. None takes the hash that the Hub lists."""
+    """SHA-256 by file, smallest first. None means the hash that the Hub lists."""
     folder: str = "."
     revised: list[str] = []
     """The files that differ harmlessly at other revisions."""
@@ -102,15 +102,15 @@ def cached(name: str) -> Path | None:
 def fetch(name: str) -> Path:
     """A model's folder, after downloading whichever of its files are missing or damaged."""
     pin = _pin(name)
-    with _advising(name):
-        receipt = _receipt(name) or _ask_hub(pin)
+    with _explaining_failure(name):
+        receipt = _receipt(name) or _listed_receipt(pin)
         _write_receipt(name, receipt)
         folder = pin.snapshot(receipt.revision)
         _discard(folder, _damaged(name, receipt))
         if missing := pin.missing(receipt.revision):
             folder.mkdir(parents=True, exist_ok=True)
             log.info("downloading %s from %s to %s", name, pin.repo, pin.home)
-            submit(_order(pin, receipt.revision, missing, str(hub_cache())))
+            ask_hub(_request(pin, receipt.revision, missing, str(hub_cache())))
         damaged = _damaged(name, receipt)
         _discard(folder, damaged)
     if damaged:
@@ -121,7 +121,7 @@ def fetch(name: str) -> Path:
     return folder
 
 
-def receipted(name: str) -> bool:
+def has_receipt(name: str) -> bool:
     """Whether it is settled which files a name means, so that the Hub need not be asked."""
     return _receipt(name) is not None
 
@@ -129,8 +129,8 @@ def receipted(name: str) -> bool:
 def preview(name: str, file: str) -> Path:
     """One small file of a model, by which to judge whether the rest is worth downloading."""
     pin = _pin(name)
-    with _advising(name):
-        listing = submit(_order(pin, pin.revision, [file], str(hub_cache())))
+    with _explaining_failure(name):
+        listing = ask_hub(_request(pin, pin.revision, [file], str(hub_cache())))
     return pin.snapshot(listing.revision or "") / file
 
 
@@ -138,21 +138,25 @@ def _pin(name: str) -> Pin:
     return pins().get(name) or Pin(name, None, dict.fromkeys(HUB_ID_FILES))
 
 
-def _order(pin: Pin, revision: str | None, files: Iterable[str], cache: str | None = None) -> Order:
-    return Order(pin.repo, revision, [Path(pin.folder, file).as_posix() for file in files], cache)
+def _request(
+    pin: Pin, revision: str | None, files: Iterable[str], cache: str | None = None
+) -> HubRequest:
+    return HubRequest(
+        pin.repo, revision, [Path(pin.folder, file).as_posix() for file in files], cache
+    )
 
 
 @contextmanager
-def _advising(name: str) -> Iterator[None]:
+def _explaining_failure(name: str) -> Iterator[None]:
     try:
         yield
     except (DownloadError, OSError) as error:
         pin = _pin(name)
         if isinstance(error, DownloadError):
-            trouble = error.trouble
+            problem = error.problem
         else:
-            trouble = TROUBLE_BY_ERRNO.get(error.errno or 0, "read-only")
-        advice = ADVICE[trouble].format(
+            problem = PROBLEM_BY_ERRNO.get(error.errno or 0, "read-only")
+        advice = ADVICE[problem].format(
             fetch=f"turnout fetch {name}",
             copy=pin.snapshot(pin.revision) if pin.revision else "a folder to give as --model",
             files=", ".join(pin.files),
@@ -163,7 +167,7 @@ def _advising(name: str) -> Iterator[None]:
 
 
 def _receipt(name: str) -> Receipt | None:
-    """For a snapshot that is complete if there is one, else for the one to complete."""
+    """The receipt of a complete snapshot if there is one, or else of the one to complete."""
     pin = _pin(name)
     known = [receipt for receipt in (_stored(name), _pinned(pin)) if receipt]
     for receipt in known:
@@ -190,7 +194,7 @@ def _pinned(pin: Pin) -> Receipt | None:
 
 
 def _adopted(name: str) -> Receipt | None:
-    """For a snapshot that another program downloaded, which is usually of the newest revision."""
+    """Makes a receipt for a snapshot that another program downloaded, if its hashes match."""
     pin = _pin(name)
     for snapshot in (pin.home / "snapshots").glob("*"):
         revision, folder = snapshot.name, pin.snapshot(snapshot.name)
@@ -213,8 +217,8 @@ def _own_hash(path: Path) -> str:
     return path.readlink().name if path.is_symlink() else _hash(path, hashlib.sha256())
 
 
-def _ask_hub(pin: Pin) -> Receipt:
-    listing = submit(_order(pin, pin.revision, pin.files))
+def _listed_receipt(pin: Pin) -> Receipt:
+    listing = ask_hub(_request(pin, pin.revision, pin.files))
     listed = dict(zip(pin.files, listing.hashes, strict=True))
     revision = listing.revision or ""
     hashes = {file: known or listed[file] for file, known in pin.files.items()}

@@ -10,8 +10,8 @@ import msgspec
 from ...config import FOLDER
 from ...config.families import CLASSIFIER, FAMILIES, LAYA, LAYA_GGUF, SEQUENCE_CLASSIFIER, Family
 from ...router.labels import Labelling
-from ...router.policy.compiler import suggest
 from ...router.policy.cost_model import SCORED
+from ...router.policy.syntax import suggest
 from ...router.questions import read_question
 from ...router.wire import Manifest, Question
 from ...router.wire.stored import MANIFEST_VERSION, Terms
@@ -24,7 +24,6 @@ GGUF_MAGIC = b"GGUF"
 
 FAMILY_BY_FILE = {family.marker: family.name for family in FAMILIES.values() if family.marker}
 RELEASES = {name: family.name for family in FAMILIES.values() for name in family.releases}
-LAYA_VARIANTS = LAYA.variants
 NAMES = ("default", *RELEASES)
 
 ALTERNATIVES = (
@@ -38,10 +37,10 @@ class Model:
     name: str
     family: str
     folder: Path
-    """Or the one file that holds it."""
+    """The folder of its files, or the one file that holds it."""
     manifest: Manifest | None = None
     labels: Sequence[str] | None = None
-    """A sequence classifier's own, unless it answers by entailment."""
+    """A sequence classifier's labels, unless it answers by entailment."""
 
     @property
     def traits(self) -> Family:
@@ -49,12 +48,12 @@ class Model:
 
     @property
     def terms(self) -> Terms | None:
-        """If it was trained on outcomes."""
+        """What training on outcomes recorded, if the model was trained that way."""
         return self.manifest.terms if self.manifest else None
 
     @property
     def describable(self) -> bool:
-        """A policy may describe other classes for it. That would leave a trained one unused."""
+        """Whether a policy may describe its classes. A model that a user trained has its own."""
         return self.folder == FOLDER / "default"
 
     @property
@@ -85,7 +84,7 @@ def resolve(spec: str, variant: str | None = None, *, download: bool = True) -> 
     if not path.exists():
         spec = release_of(spec)
     if spec == LAYA.called and variant:
-        spec = LAYA_VARIANTS[variant]
+        spec = LAYA.variants[variant]
     if spec in RELEASES:
         family = FAMILIES[RELEASES[spec]]
         if not hub.cached(spec) and path.is_dir() and (model := _in_folder(path, variant)):
@@ -116,7 +115,7 @@ def release_of(spec: str) -> str:
 
 def download_model(name: str) -> Path:
     """Fetch a pinned model or a Hub id. Another architecture is refused before its weights come."""
-    if name not in hub.pins() and not hub.receipted(name):
+    if name not in hub.pins() and not hub.has_receipt(name):
         _labelling(hub.preview(name, SEQUENCE_CLASSIFIER.marker), name)
     return hub.fetch(name)
 
@@ -133,7 +132,7 @@ def _for_gguf(path: Path, variant: str | None) -> Model:
     if chosen and not chosen.lower().endswith(".gguf"):
         return resolve(chosen, variant)
     if (start := _first_bytes(path)) == GGUF_MAGIC:
-        name = LAYA_VARIANTS[_variant_in(path) or variant or "english"]
+        name = LAYA.variants[_variant_in(path) or variant or "english"]
         return Model(name, LAYA_GGUF.name, path.absolute())
 
     state = "is not a GGUF file" if start else "is empty" if path.exists() else "does not exist"
@@ -144,7 +143,7 @@ def _for_gguf(path: Path, variant: str | None) -> Model:
         inner = _variant_folder(folder, variant)
         if (inner / LAYA.marker).exists():
             return _read_folder(inner, LAYA, variant)
-    name = LAYA_VARIANTS[variant or "typed-decisions"]
+    name = LAYA.variants[variant or "typed-decisions"]
     if fetched := hub.cached(name):
         return Model(name, LAYA.name, fetched)
     raise SetupError(
@@ -159,7 +158,7 @@ def _among_ggufs(folder: Path, variant: str | None) -> Model | None:
     wanted = [path for path in files if _variant_in(path) == (variant or "typed-decisions")]
     if not (candidates := wanted if variant else wanted + files):
         return None
-    name = LAYA_VARIANTS[_variant_in(candidates[0]) or "english"]
+    name = LAYA.variants[_variant_in(candidates[0]) or "english"]
     return Model(name, LAYA_GGUF.name, candidates[0].absolute())
 
 
@@ -171,7 +170,7 @@ def _first_bytes(path: Path) -> bytes:
 
 
 def _variant_in(path: Path) -> str | None:
-    return next((v for v in LAYA_VARIANTS if v in path.stem.replace("_", "-")), None)
+    return next((v for v in LAYA.variants if v in path.stem.replace("_", "-")), None)
 
 
 def _variant_folder(folder: Path, variant: str | None) -> Path:

@@ -8,7 +8,7 @@ from pkgutil import resolve_name
 import msgspec
 
 from ...config.devices import DEVICES, Device, device_of
-from ...router.policy.compiler import suggest
+from ...router.policy.syntax import suggest
 from ...router.wire import Assignment
 from ..errors import SetupError
 from ..models.names import Model

@@ -20,10 +20,10 @@ from ..system.clock import Alarm, Clock
 from ..system.logs import log
 from ..system.managed import State
 from ..system.spawning import dismiss_spare
-from .child import TICK_S, ScorerProcess
 from .in_flight import InFlight, SentBatch
 from .jobs import Lane, PendingJob, ScorerAnswer
 from .kernels import forced_kernels, why_numpy
+from .scorer import TICK_S, ScorerProcess
 from .specs import ScorerSpec
 
 BATCH_TOKENS = 512
@@ -32,6 +32,7 @@ MAX_CRASHES = 2
 QUARANTINE_S = 60.0
 MAX_BAD_ANSWERS = 3
 STUCK_ROUTE_S = 60.0
+"""Routes are small, so a scorer that holds one this long is stuck. Typed questions may be long."""
 PEERS_BOOT_S = 2.0
 
 QUARANTINED = "this request crashed or hung a scorer twice, so it is not being tried again"
@@ -60,9 +61,9 @@ class Supervisor:
             ScorerProcess(s, self._clock, self._receive, self._state_changed): InFlight()
             for s in specs
         }
-        for child in self._scorers:
-            child.prime(self._primer)
-            child.managed.start()
+        for scorer in self._scorers:
+            scorer.prime(self._primer)
+            scorer.managed.start()
         dismiss_spare()
         self._tick()
         while self._in(State.STARTING) and not self._in(State.READY):
@@ -84,21 +85,21 @@ class Supervisor:
         sent = [pending for in_flight in scorers.values() for pending in in_flight.jobs]
         for pending in sent + self._queued:
             self._settle(pending, RequestError("unavailable", "Turnout is shutting down"))
-        await asyncio.gather(*(child.managed.close() for child in scorers))
+        await asyncio.gather(*(scorer.managed.close() for scorer in scorers))
 
     def status(self) -> list[ScorerStatus]:
-        return [child.status() for child in self._scorers]
+        return [scorer.status() for scorer in self._scorers]
 
     def prime(self, question: Question | None) -> None:
         """Has each scorer encode the routes' question now, and whenever it restarts."""
         self._primer = Job(next(self._ids), "classify", "", [question]) if question else None
-        for child in self._scorers:
-            child.prime(self._primer)
+        for scorer in self._scorers:
+            scorer.prime(self._primer)
 
     def unprimed_until(self) -> float:
         """When the scorers last finished with a new question: now, if one is still at it."""
-        ready = self._in(State.READY)
-        return min(self._clock.now(), max((child.primed_at for child in ready), default=-math.inf))
+        primed_at = max((scorer.primed_at for scorer in self._in(State.READY)), default=-math.inf)
+        return min(self._clock.now(), primed_at)
 
     def submit(self, pending: PendingJob, waiter: asyncio.Event) -> PendingJob:
         """Returns the job to wait on, which may be an identical one that was submitted earlier.
@@ -138,16 +139,16 @@ class Supervisor:
         if pending.job.id in self._queues[pending.lane]:
             self._forget(pending)
         elif pending.lane is Lane.TYPED:
-            for child, in_flight in self._scorers.items():
-                if child.greeting.interleaves and pending in in_flight.jobs:
-                    child.send(encode(Job(pending.job.id, "cancel")))
+            for scorer, in_flight in self._scorers.items():
+                if scorer.greeting.interleaves and pending in in_flight.jobs:
+                    scorer.send(encode(Job(pending.job.id, "cancel")))
 
     @property
     def _queued(self) -> list[PendingJob]:
         return [pending for queue in self._queues.values() for pending in queue.values()]
 
     def _in(self, state: State) -> list[ScorerProcess]:
-        return [child for child in self._scorers if child.state is state]
+        return [scorer for scorer in self._scorers if scorer.state is state]
 
     async def _next_change(self) -> None:
         self._changed.clear()
@@ -162,29 +163,29 @@ class Supervisor:
             ready.sort(
                 key=lambda c: (c.spec.rank, len(scorers[c].batches), scorers[c].last_sent_at)
             )
-        for child in ready:
-            in_flight = scorers[child]
+        for scorer in ready:
+            in_flight = scorers[scorer]
             for lane in in_flight.lane_order():
                 if not self._queues[lane]:
                     continue
-                is_open = in_flight.accepts(lane, interleaves=child.greeting.interleaves)
-                if is_open and (batch := self._take(lane, child, ready)):
+                is_open = in_flight.accepts(lane, interleaves=scorer.greeting.interleaves)
+                if is_open and (batch := self._take(lane, scorer, ready)):
                     in_flight.add(lane, batch, self._clock.now())
-                    child.send(b"".join([encode(pending.job) for pending in batch.values()]))
+                    scorer.send(b"".join([encode(pending.job) for pending in batch.values()]))
 
     def _take(
-        self, lane: Lane, child: ScorerProcess, ready: list[ScorerProcess]
+        self, lane: Lane, scorer: ScorerProcess, ready: list[ScorerProcess]
     ) -> dict[int, PendingJob]:
-        queue, rank = self._queues[lane], child.spec.rank
+        queue, rank = self._queues[lane], scorer.spec.rank
         better = [other for other in ready if other.spec.rank < rank]
         peers = sum(other.spec.rank == rank for other in ready)  # busy ones get a share too
         batch: dict[int, PendingJob] = {}
         tokens = 0
         for job_id, pending in queue.items():
-            if child in pending.refusals or any(other not in pending.refusals for other in better):
+            if scorer in pending.refusals or any(other not in pending.refusals for other in better):
                 continue
             tokens += pending.tokens
-            if pending.suspect and (batch or self._scorers[child].batches):
+            if pending.suspect and (batch or self._scorers[scorer].batches):
                 break
             if batch and tokens > BATCH_TOKENS:
                 break
@@ -195,29 +196,29 @@ class Supervisor:
             del queue[job_id]
         return batch
 
-    def _receive(self, child: ScorerProcess, reports: list[Report]) -> None:
-        in_flight, answers = self._scorers.get(child) or InFlight(), []
+    def _receive(self, scorer: ScorerProcess, reports: list[Report]) -> None:
+        in_flight, answers = self._scorers.get(scorer) or InFlight(), []
         for report in reports:
             if not (sent := in_flight.pop(report.id or 0)):
                 continue
             pending, batch = sent
             if problem := "it is busy" if report.declined else pending.problem_with(report):
                 in_flight.bad_answers += not report.declined
-                pending.refusals[child] = f"{child.spec.device}: {problem}"
+                pending.refusals[scorer] = f"{scorer.spec.device}: {problem}"
                 self._retry(pending)
             else:
                 in_flight.bad_answers = 0
                 answers.append((pending, report))
                 self._record_pace(pending.lane, batch)
         if answers:
-            child.answered += len(answers)
-            child.managed.restarts.worked()
+            scorer.answered += len(answers)
+            scorer.managed.restarts.worked()
         if in_flight.bad_answers >= MAX_BAD_ANSWERS:
-            child.managed.fail(f"it gave {in_flight.bad_answers} bad answers in a row")
+            scorer.managed.fail(f"it gave {in_flight.bad_answers} bad answers in a row")
         self._dispatch()  # now, so that the scorer works while the replies are written
         for pending, report in answers:
             if report.error is None:
-                self._settle(pending, ScorerAnswer(report, child.spec.device))
+                self._settle(pending, ScorerAnswer(report, scorer.spec.device))
             else:
                 self._settle(pending, RequestError(report.code, report.error))
 
@@ -226,11 +227,11 @@ class Supervisor:
             pace = (self._clock.now() - batch.sent_at) / batch.size
             self.seconds_per_job[lane] = 0.25 * pace + 0.75 * self.seconds_per_job.get(lane, pace)
 
-    def _state_changed(self, child: ScorerProcess) -> None:
+    def _state_changed(self, scorer: ScorerProcess) -> None:
         """Retries the jobs of a scorer whose state has changed, since it has lost them."""
-        if child not in self._scorers:
+        if scorer not in self._scorers:
             return
-        sent, self._scorers[child] = self._scorers[child].jobs, InFlight()
+        sent, self._scorers[scorer] = self._scorers[scorer].jobs, InFlight()
         for pending in reversed(sent):
             pending.suspect = True
             pending.crashes += len(sent) == 1
@@ -240,12 +241,12 @@ class Supervisor:
             if pending.key:
                 self._quarantine.put(pending.key, self._clock.now() + QUARANTINE_S)
             self._settle(pending, RequestError("internal", QUARANTINED))
-        if child.greeting.kernels == "numpy" and not (self._told_of_numpy or forced_kernels()):
+        if scorer.greeting.kernels == "numpy" and not (self._told_of_numpy or forced_kernels()):
             self._told_of_numpy = True
             log.warning("the model runs on %s", why_numpy())
-        if child.withdrew:
-            del self._scorers[child]
-        if child.withdrew or child.state is State.RETIRED:
+        if scorer.withdrew:
+            del self._scorers[scorer]
+        if scorer.withdrew or scorer.state is State.RETIRED:
             for pending in self._queued:
                 if refusal := self._why_unanswerable(pending):
                     self._settle(pending, refusal)
@@ -264,8 +265,8 @@ class Supervisor:
 
     def _why_unanswerable(self, pending: PendingJob) -> RequestError | None:
         """An error if no scorer can take the job, now or after a restart."""
-        for child in self._scorers:
-            if child.state is not State.RETIRED and child not in pending.refusals:
+        for scorer in self._scorers:
+            if scorer.state is not State.RETIRED and scorer not in pending.refusals:
                 return None
         reasons = "; ".join(
             pending.refusals.get(c) or f"{c.spec.device}: {c.managed.reason}" for c in self._scorers
@@ -289,20 +290,18 @@ class Supervisor:
     def _tick(self) -> None:
         self._watch.set(TICK_S, self._tick)
         now = self._clock.now()
-        for child, in_flight in list(self._scorers.items()):
-            child.tick(owes_work=bool(in_flight.batches))
+        for scorer, in_flight in list(self._scorers.items()):
+            scorer.tick(owes_work=bool(in_flight.batches))
             if typed := in_flight.batches.get(Lane.TYPED):
                 if not any(pending.waiters for pending in typed.unanswered.values()):
-                    self._clear_abandoned(child, in_flight, now)
-            elif (
-                in_flight.batches and now - in_flight.last_sent_at > STUCK_ROUTE_S
-            ):  # a route's work is small
-                child.managed.fail(f"it kept a route for {STUCK_ROUTE_S:.0f} s")
+                    self._clear_abandoned(scorer, in_flight, now)
+            elif in_flight.batches and now - in_flight.last_sent_at > STUCK_ROUTE_S:
+                scorer.managed.fail(f"it kept a route for {STUCK_ROUTE_S:.0f} s")
 
-    def _clear_abandoned(self, child: ScorerProcess, in_flight: InFlight, now: float) -> None:
+    def _clear_abandoned(self, scorer: ScorerProcess, in_flight: InFlight, now: float) -> None:
         """Restarts a scorer once abandoned work has delayed others longer than a restart would."""
         if in_flight.abandoned_since is None:
             in_flight.abandoned_since = now
         others_wait = Lane.ROUTES in in_flight.batches or any(self._queues.values())
-        if others_wait and now - in_flight.abandoned_since >= (child.managed.boot_s or 0):
-            child.managed.fail("it was busy with work that nobody wanted", blameless=True)
+        if others_wait and now - in_flight.abandoned_since >= (scorer.managed.boot_s or 0):
+            scorer.managed.fail("it was busy with work that nobody wanted", blameless=True)

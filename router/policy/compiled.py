@@ -7,12 +7,10 @@ from typing import Literal
 
 from ..conversation.wrappers import Wrappers
 from ..privacy.scanner import Scanner
-from ..wire import LONG_DOC, MIN_LIKENESS, Question
+from ..wire import MIN_LIKENESS, Question
 from .cost_model import CostModel
 from .rules import Rule
 from .target import Budget, Target
-
-__all__ = ["LONG_DOC", "Policy", "Row", "Target"]
 
 
 @dataclass(frozen=True)

@@ -14,14 +14,13 @@ from ..conversation.wrappers import TAG_NAME, Wrappers
 from ..privacy.patterns import PatternError, compile_pattern
 from ..privacy.scanner import Scanner
 from ..questions import read_question
-from ..text import decode_file, decode_text
+from ..text import decode_file
 from ..wire import LONG_DOC, Json, Question, RequestError
 from ..wire.stored import Terms
 from .compiled import ClientKey, Policy, Row
 from .cost_model import SCORED, CostModel, relative
 from .rules import Rule
 from .schema import (
-    GATE_CHARS,
     Conditions,
     KeyFile,
     PolicyFile,
@@ -32,8 +31,6 @@ from .schema import (
 )
 from .syntax import PolicyError, convert, known_keys, parse, suggest, wrong
 from .target import Target, is_hosted, without_secrets
-
-__all__ = ["GATE_CHARS", "PolicyError", "check_url", "compile_policy", "decode_text", "suggest"]
 
 VERSION = 1
 DEFAULT_TARGETS = ("gpu", "hrx")

@@ -4,37 +4,14 @@ from typing import Any, Literal, NotRequired, TypedDict
 
 import msgspec
 
-from .errors import Json
 
-
-class Answer(msgspec.Struct, omit_defaults=True, kw_only=True):
-    def as_dict(self) -> Json:
-        fields: Json = msgspec.to_builtins(self)
-        return fields
-
-
-class Explanation(Answer):
+class Explanation(TypedDict):
     text: str | None
     chars: int
     attached_chars: int | None
     left_out: dict[str, int]
-    needs: Json
+    needs: dict[str, Any]
     targets: list[str]
-
-
-class Routed(Answer, kw_only=True):
-    label: str = msgspec.field(name="class")
-    confidence: float
-    probabilities: dict[str, float] | None = None
-    scores: dict[str, float] | None = None
-    difficulty: float | None = None
-    likeness: float | None = None
-    like_no_class: bool = False
-    device: str
-    source: str
-    scorer: str | None = None
-    reason: str | None = None
-    decision_ms: float | None = None
 
 
 RouteReply = TypedDict(
@@ -52,7 +29,7 @@ RouteReply = TypedDict(
         "scorer": NotRequired[str],
         "reason": NotRequired[str],
         "decision_ms": float,
-        "explain": NotRequired[dict[str, Any]],
+        "explain": NotRequired[Explanation],
     },
 )
 
@@ -98,14 +75,14 @@ class StatusReply(Greeting):
     """Lines that could not be written to a log file."""
 
 
-class ReplicaStatus(Answer):
+class ReplicaStatus(msgspec.Struct, omit_defaults=True):
     url: str
     state: str
     in_flight: int
     reason: str | None = None
 
 
-class TargetStatus(Answer):
+class TargetStatus(msgspec.Struct):
     name: str
     state: str
     in_flight: int

@@ -11,7 +11,8 @@ from harness import DATA, ROOT, Daemon, eventually, fake, refused, turnout
 from hypothesis import given
 from hypothesis import strategies as st
 
-from turnout.router.policy.compiler import PolicyError, compile_policy
+from turnout.router.policy.compiler import compile_policy
+from turnout.router.policy.syntax import PolicyError
 from turnout.scorers.families.anchors import directions, kernel
 from turnout.scorers.training import kernel as fitting
 

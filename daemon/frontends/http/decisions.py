@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any
 
+import msgspec
 from aiohttp import web
 
 from ....router.request import read_api, read_route
@@ -74,7 +75,7 @@ class Decisions:
         return json_response(body, 200 if ready else 503)
 
     async def status(self, _: web.Request) -> web.Response:
-        targets = [target.as_dict() for target in self._pool.status()]
+        targets = msgspec.to_builtins(self._pool.status())
         return json_response({**self._service.status(), "targets": targets})
 
     @asynccontextmanager

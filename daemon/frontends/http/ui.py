@@ -69,7 +69,7 @@ class LivePage:
     async def data(self, request: web.Request) -> web.Response:
         """With `?after=ID`, it lists only the requests that ended after that one."""
         service, policy, traffic = self._service, self._service.policy, self._traffic
-        states = {status.name: status.as_dict() for status in self._pool.status()}
+        states = {status.name: msgspec.to_builtins(status) for status in self._pool.status()}
         after, whole = request.query.get("after", ""), traffic.whole()
         response = json_response(
             {

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from fnmatch import fnmatch
 from urllib.parse import urlsplit
 
-from ....router.policy.compiler import PolicyError, check_url
+from ....router.policy.compiler import check_url
+from ....router.policy.syntax import PolicyError
 from ....router.policy.target import is_hosted, without_secrets
 from ...errors import SetupError
 from ...system.logs import log

@@ -6,7 +6,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from ....config.families import CLASSIFIER, OUTCOMES
-from ....router.policy.compiler import GATE_CHARS, VERSION, compile_policy
+from ....router.policy.compiler import VERSION, compile_policy
+from ....router.policy.schema import GATE_CHARS
 from ....router.policy.syntax import PolicyError
 from ....router.wire import LONG_DOC, Json
 from ...core.policy_source import STARTER

@@ -15,7 +15,7 @@ from harness import Daemon, eventually, fake, gone
 from turnout import RequestError, SetupError
 from turnout.daemon.core.admission import MAX_BYTES, MAX_JOBS
 from turnout.daemon.core.service import Service
-from turnout.daemon.scoring.child import TICK_S
+from turnout.daemon.scoring.scorer import TICK_S
 from turnout.daemon.scoring.supervisor import STUCK_ROUTE_S
 from turnout.daemon.settings import Settings
 

@@ -5,8 +5,9 @@ import json
 import pytest
 
 from turnout.router.conversation.opening import Opening
-from turnout.router.policy.compiler import PolicyError, compile_policy
+from turnout.router.policy.compiler import compile_policy
 from turnout.router.policy.gate import decide_early
+from turnout.router.policy.syntax import PolicyError
 
 CLASSES = ["code", "prose", "short"]
 FULL = {

@@ -10,7 +10,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from turnout.router.policy.compiler import PolicyError, compile_policy
+from turnout.router.policy.compiler import compile_policy
+from turnout.router.policy.syntax import PolicyError
 from turnout.router.privacy import Secret, first_rule, private_classes, why_forbidden
 from turnout.router.privacy.decoding import MAY_NOT_BE_NORMAL
 from turnout.router.privacy.patterns import compile_pattern
