@@ -7,7 +7,7 @@ from turnout.router.conversation.opening import read_opening
 from turnout.router.gist import read_gist
 from turnout.router.policy.compiler import compile_policy
 
-POLICY = compile_policy('{"reads": "latest"}', ["code", "prose"])
+POLICY = compile_policy('{"reads": "latest", "classes": {}}', ["code", "prose"])
 STEPS = [
     [{"role": "assistant", "content": "Looking."}, {"role": "tool", "content": "ok"}],
     [
@@ -37,4 +37,4 @@ def test_a_later_step_is_not_read_again_unless_the_policy_has_changed():
     items = [{"role": "user", "content": REQUESTS[0]}, *STEPS[0] * 20]
     gist, later = read_gist(POLICY, {"messages": items}), {"messages": items + STEPS[0]}
     assert read_gist(POLICY, later, gist) is gist
-    assert read_gist(compile_policy("{}", ["code", "prose"]), later, gist) is not gist
+    assert read_gist(compile_policy('{"classes": {}}', ["code", "prose"]), later, gist) is not gist
