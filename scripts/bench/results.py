@@ -2,6 +2,7 @@
 
 A benchmark calls `record`. A page shows the table between `<!-- results: NAME -->` and
 `<!-- end -->`. Run this file to rewrite the pages, or with --check to see that they are current.
+The README's table, `headline`, has no file: it is drawn from the rows that HEADLINES names.
 """
 
 import json
@@ -11,6 +12,7 @@ import subprocess
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from turnout.daemon.system.hardware import usable_cores
 
@@ -19,6 +21,32 @@ BLOCK = re.compile(r"(<!-- results: (\S+) -->\n).*?(<!-- end -->)", re.DOTALL)
 VECTORS = {"avx512_vnni": "AVX-512 VNNI", "avx512bw": "AVX-512 but no VNNI", "avx2": "AVX2"}
 
 Cell = str | float | None
+
+
+class Headline(NamedTuple):
+    """One row of a benchmark, shown as Turnout's time beside that of the fastest of some peers."""
+
+    title: str
+    result: str
+    row: str
+    """How the row's first cell begins."""
+    peers: Sequence[str]
+    ours: str = "Turnout"
+
+
+GATEWAYS = ("vllm-router", "Switchyard", "LiteLLM")
+HEADLINES = [
+    Headline("Classifying a real prompt", "routes", "A real prompt", ["MiniLM"]),
+    Headline("CPU to proxy a short chat turn", "proxy", "A later chat turn", GATEWAYS),
+    Headline("CPU to proxy an agent's 80th step, 185 KB", "proxy", "An agent's 80th", GATEWAYS),
+    Headline(
+        "A typed question of 72 tokens, on a model of Laya's size in int8",
+        "peers-typed",
+        "Laya-size, 72",
+        ["ONNX Runtime int8"],
+        ours="Turnout int8",
+    ),
+]
 
 
 def record(name: str, rows: Sequence[Mapping[str, Cell]], host: str | None = None) -> None:
@@ -31,11 +59,36 @@ def record(name: str, rows: Sequence[Mapping[str, Cell]], host: str | None = Non
 
 
 def table(name: str) -> str:
-    result = json.loads((DOCS / f"results/{name}.json").read_bytes())
-    columns = list(dict.fromkeys(column for row in result["rows"] for column in row))
-    body = [[_cell(row.get(column)) for column in columns] for row in result["rows"]]
-    lines = [f"| {' | '.join(cells)} |" for cells in (columns, ["---"] * len(columns), *body)]
-    return "\n".join([*lines, "", f"On {result['host']}.", ""])
+    if name == "headline":
+        return _markdown([_headline_row(headline) for headline in HEADLINES])
+    result = _load(name)
+    return _markdown(result["rows"]) + f"\nOn {result['host']}.\n"
+
+
+def _load(name: str) -> dict:
+    return json.loads((DOCS / f"results/{name}.json").read_bytes())
+
+
+def _headline_row(headline: Headline) -> dict[str, Cell]:
+    result = _load(headline.result)
+    for row in result["rows"]:
+        if next(iter(row.values())).startswith(headline.row):
+            peer = min((peer for peer in headline.peers if peer in row), key=row.get)
+            return {
+                "Median, ms": headline.title,
+                "Turnout": row[headline.ours],
+                "Beside": f"{peer}, {_cell(row[peer])}",
+                "On": result["host"],
+            }
+    return {"Median, ms": headline.title, "Turnout": "Not measured"}
+
+
+def _markdown(rows: Sequence[Mapping[str, Cell]]) -> str:
+    columns = list(dict.fromkeys(column for row in rows for column in row))
+    body = [[_cell(row.get(column)) for column in columns] for row in rows]
+    return "".join(
+        f"| {' | '.join(cells)} |\n" for cells in (columns, ["---"] * len(columns), *body)
+    )
 
 
 def _cell(value: Cell) -> str:
