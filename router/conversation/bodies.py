@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ..wire import Json
-from .encoded import decoded, is_textual, media_of, split_data_url, texts_in_data_urls, unescaped
+from .encoded import decoded, is_textual, split_data_url
 from .rendered import rendered_turns
 
 TEXTS = frozenset({"text", "input_text", "output_text", ""})
@@ -19,10 +19,7 @@ DOCUMENTS = frozenset({"document", "file", "input_file"})
 OUTPUT_LIMITS = ("max_completion_tokens", "max_output_tokens", "max_tokens", "n_predict")
 
 TURN_FIELDS = ("messages", "input", "prompt")
-BASE64_FIELDS = frozenset({"data", "file_data", "blob", "bytes"})
 MEDIA_FIELDS = ("media_type", "mime_type", "mimeType", "format")
-SIGHTS_AND_SOUNDS = ("image/", "audio/", "video/", "wav", "mp3")
-LONG_STRING = 4096
 
 Turn = tuple[str, list[Any]]
 """A role and its parts."""
@@ -85,11 +82,6 @@ def document_text(part: Json) -> str | None:
     return decoded(data) if data and is_textual(media) else None
 
 
-def document_bytes(part: Json) -> int:
-    """The size of a binary document, or 0 if it is kept elsewhere."""
-    return len(_payload(_source(part))[1]) * 3 // 4
-
-
 def declared_media(holder: Json) -> str:
     """The media type that an object gives for the base64 in it."""
     return next((m for field in MEDIA_FIELDS if isinstance(m := holder.get(field), str)), "")
@@ -101,52 +93,6 @@ def output_asked(body: Json) -> int | None:
     if isinstance(options := body.get("options"), dict):
         limits.append(options.get("num_predict"))
     return next((int(n) for n in limits if type(n) in (int, float) and n and n > 0), None)
-
-
-def every_text(body: Json) -> Iterator[str]:
-    """All the text anywhere in a body, keys included, both as it stands and decoded.
-
-    Short strings come joined by NULs, so that searching a body of many takes few calls.
-    """
-    strings = _strings(body)
-    short = "\0".join([string for string in strings if len(string) < LONG_STRING])
-    for text in (short, *[string for string in strings if len(string) >= LONG_STRING]):
-        for form in unescaped(text):
-            yield form
-            for document in texts_in_data_urls(form):
-                yield from unescaped(document)
-
-
-def _strings(body: Json) -> list[str]:
-    """Every key and string. Base64 of a document is decoded, and of a picture or sound left out."""
-    strings: list[str] = []
-    holders: list[Any] = [body]
-    for values in holders:  # which grows as it is walked
-        if type(values) is dict:
-            strings += values
-            values = values.values() if BASE64_FIELDS.isdisjoint(values) else _opened(values)
-        for value in values:
-            if type(value) is str:
-                if not value.startswith("data:") or not _is_sight_or_sound(value):
-                    strings.append(value)
-            elif value and type(value) in (dict, list, tuple):
-                holders.append(value)
-    return strings
-
-
-def _opened(holder: Json) -> Iterator[Any]:
-    """The values of an object that may hold base64."""
-    media = declared_media(holder)
-    for key, value in holder.items():
-        if key not in BASE64_FIELDS or not isinstance(value, str) or value.startswith("data:"):
-            yield value
-        elif is_textual(media) or not media.startswith(SIGHTS_AND_SOUNDS):
-            yield from (value, decoded(value))
-
-
-def _is_sight_or_sound(url: str) -> bool:
-    media = media_of(url)
-    return media.startswith(SIGHTS_AND_SOUNDS) and not is_textual(media)
 
 
 def _source(part: Json) -> Json:

@@ -2,14 +2,14 @@
 
 import base64
 import json
-import random
-from urllib.parse import quote
+from unittest.mock import patch
 
 import pytest
 from harness import chat, rows
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
-from turnout.router.conversation import boilerplate
-from turnout.router.conversation.bodies import every_text
+from turnout.router.conversation import boilerplate, compaction
 from turnout.router.conversation.needs import read_needs
 from turnout.router.conversation.opening import read_opening
 from turnout.router.conversation.wrappers import Wrappers
@@ -82,149 +82,69 @@ def test_a_prompt_with_media_beside_it_is_read():
     assert text_of({"prompt": {"prompt_string": "Go", "multimodal_data": ["cGljdHVyZQ=="]}}) == "Go"
 
 
-SECRET = 'Тайна "№1"/😀'
-
-
-def b64(text, encoding="utf-8"):
-    return base64.b64encode(text.encode(encoding)).decode()
-
-
-@pytest.mark.parametrize(
-    "value",
-    [
-        SECRET,
-        {SECRET: 1},
-        [[{"description": "x" * 5000 + SECRET}]],
-        {"arguments": json.dumps({"text": SECRET}).replace("/", "\\/")},
-        {"output": "C:\\dir\\users printed " + json.dumps(json.dumps([SECRET]))[:-2]},
-        {"output": "x" * (2**20 - 9) + json.dumps(SECRET)},
-        {"source": {"type": "base64", "media_type": "text/csv", "data": b64(SECRET)}},
-        {"source": {"media_type": "text/plain", "data": b64(SECRET, "utf-16")}},
-        {"source": {"media_type": "image/png", "type": "text", "note": SECRET}},
-        {"file": {"filename": "a.txt", "file_data": b64(SECRET).rstrip("=")}},
-        {"file_data": f"data:application/json;charset=utf-8;base64,{b64(json.dumps(SECRET))}"},
-        {"url": f"data:image/svg+xml;base64,{b64(SECRET)}"},
-        f"See [this](data:text/plain;base64,{b64(SECRET)}) first.",
-        f"data:text/plain,{quote(SECRET)}",
-        f"data:image/png;base64,AAAA\n{SECRET}",
-    ],
-    ids=range(15),
-)
-def test_every_text_reaches_all_that_a_body_says(value):
-    assert any(SECRET in text for text in every_text(chat("Go", metadata=value)))
-
-
-def test_every_text_leaves_out_pictures_and_survives_any_depth():
-    png = "A" * 400_000
-    source = {"media_type": "image/png", "data": png}
-    deep = [SECRET]
-    for _ in range(10_000):
-        deep = [deep]
-    text = "".join(every_text(chat([f"data:image/png;base64,{png}", {"source": source}, deep])))
-    assert SECRET in text and len(text) < 1000
-
-
 def test_a_body_too_big_to_clean_is_read_as_it_stands():
     block = "<system-reminder>x</system-reminder>"
     assert text_of(chat(block * 1000 + "Go")) == "Go"
     assert text_of(chat(block * 200_000 + "Go")).startswith(block)
 
 
-def test_no_text_breaks_the_reader():
-    pieces = ["\n", "\n\n", " ", "<task>", "</task>", "<ide_state>", "</ide_state>", "```json", "{"]
-    pieces += ["```", "<|im_start|>user", "[INST]", "[/INST]", "\nAssistant:", "\nUser:", "Goal:"]
-    pieces += [
-        "Conversation summary",
-        "title this chat",
-        "ok",
-        "it",
-        "make",
-        "它",
-        "\\",
-        "\\u",
-        '"',
-    ]
-    pieces += ["data:", ",", ";base64,", "%", "\ud83d", "[a] Result:", "<feedback>", "</feedback>"]
-    rng = random.Random(2)
-    for _ in range(2000):
-        texts = ["".join(rng.choices(pieces, k=rng.randrange(8))) for _ in range(3)]
-        for body in (chat(*texts), {"prompt": texts[0]}):
-            for latest in (False, True):
-                text = read_opening(body, WRAPPERS, latest).text
-                assert text is None or text == text.strip() != ""
-        assert all(text in "".join(every_text(chat(*texts))) for text in texts)
+def made_of(*pieces):
+    return st.lists(st.sampled_from(pieces), max_size=8).map("".join)
 
 
-def test_later_turns_and_reminders_never_change_the_opening():
-    rng = random.Random(0)
-    for row in SHAPES * 5:
+TEXTS = made_of(
+    *("\n", "\n\n", " ", "<task>", "</task>", "<ide_state>", "</ide_state>", "```json", "{", "```"),
+    *("<|im_start|>user", "[INST]", "[/INST]", "\nAssistant:", "\nUser:", "\n[User]: ", "Goal:"),
+    *("Conversation summary", "title this chat", "ok", "it", "make", "它", "\ud83d", "[a] Result:"),
+    *("<feedback>", "</feedback>", "<context><source>", "</context>", *compaction.KNOWN[:3]),
+)
+KEYS = st.sampled_from(
+    """messages input prompt role content type text source file data system images tools function
+    parameters properties max_tokens options output file_data media_type""".split()  # noqa: SIM905
+)
+VALUES = st.recursive(
+    st.sampled_from([None, True, -1, 2.5, "", "user", "text", "document", "image", "text/x", "é"]),
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(KEYS, inner, max_size=4),
+    max_leaves=12,
+)
+
+
+@settings(max_examples=150)
+@given(texts=st.lists(TEXTS, min_size=1, max_size=5), system=TEXTS, latest=st.booleans())
+def test_no_text_breaks_the_reader(texts, system, latest):
+    for body in (chat(*texts), chat(*texts, system=system), {"prompt": texts[0]}):
+        opening = read_opening(body, WRAPPERS, latest)
+        assert opening.text is None or opening.text == opening.text.strip() != ""
+        assert all(opening.turns)
+
+
+@pytest.mark.parametrize("role", ["system", "user"])
+def test_later_turns_and_reminders_never_change_the_opening(role):
+    reminder = {"role": role, "content": "<system-reminder>\nIt is late.\n</system-reminder>"}
+    later = chat("More", "Done", "And more")["messages"]
+    for row in SHAPES:
         body = decode(json.dumps(row["body"]).encode())
         if "messages" in body and row["text"] not in (None, "hi"):
-            reminder = f"<system-reminder>\n{rng.random()}\n</system-reminder>"
-            body["messages"].insert(
-                0, {"role": rng.choice(["system", "user"]), "content": reminder}
+            assert (
+                text_of(body | {"messages": [reminder, *body["messages"], *later]}) == row["text"]
             )
-            body["messages"] += chat("More", "Done", "And more")["messages"]
-            assert text_of(body) == row["text"]
 
 
-def test_no_body_breaks_the_reader():
-    rng = random.Random(1)
-    keys = [
-        "messages",
-        "input",
-        "prompt",
-        "role",
-        "content",
-        "type",
-        "text",
-        "source",
-        "file",
-        "data",
-    ]
-    keys += [
-        "system",
-        "images",
-        "tools",
-        "max_tokens",
-        "options",
-        "output",
-        "file_data",
-        "media_type",
-    ]
-    leaves = [
-        None,
-        True,
-        -1,
-        2.5,
-        "",
-        "user",
-        "text",
-        "document",
-        "image",
-        "text/x",
-        "<task>é</task>",
-    ]
-
-    def value(depth):
-        draw = rng.random() if depth else 1
-        if draw < 0.45:
-            return {key: value(depth - 1) for key in rng.sample(keys, 4)}
-        return [value(depth - 1) for _ in range(2)] if draw < 0.65 else rng.choice(leaves)
-
-    texts = set()
-    for _ in range(3000):
-        body = chat(value(3)) if rng.random() < 0.5 else {key: value(3) for key in keys}
-        texts.add(text_of(body))
-        assert read_needs(body).tokens >= 0 and all(isinstance(t, str) for t in every_text(body))
-    assert {None, "é"} <= texts and "" not in texts
+@settings(max_examples=150)
+@given(body=VALUES.map(chat) | st.dictionaries(KEYS, VALUES, max_size=5), latest=st.booleans())
+def test_no_body_breaks_the_reader(body, latest):
+    assert read_opening(body, WRAPPERS, latest).text != ""
+    assert read_needs(body).tokens >= 0
 
 
-def test_the_shortcut_for_a_plain_turn_changes_no_reading(monkeypatch):
-    rng = random.Random(7)
-    pieces = [*boilerplate.CANNED[:5], *boilerplate.ATTACHMENTS, "<task>", "</task>", "<a>"]
-    pieces += ["[x] Result:", "[Mon 2026-01-05 10:00] ", "\ufeff", " ", "\n", "fix it", "to-do"] * 2
-    bodies = [chat("".join(rng.choices(pieces, k=rng.randrange(6)))) for _ in range(3000)]
-    quick = [read_opening(body, WRAPPERS) for body in bodies]
-    monkeypatch.setattr(boilerplate, "_is_plain", lambda text: False)
-    assert quick == [read_opening(body, WRAPPERS) for body in bodies]
+@settings(max_examples=150)
+@given(
+    made_of(
+        *(*boilerplate.CANNED[:5], *boilerplate.ATTACHMENTS, "<task>", "</task>", "<a>", "to-do"),
+        *("[x] Result:", "[Mon 2026-01-05 10:00] ", "\ufeff", " ", "\n", "fix it"),
+    )
+)
+def test_the_shortcut_for_a_plain_turn_changes_no_reading(text):
+    quick = read_opening(chat(text), WRAPPERS)
+    with patch.object(boilerplate, "_is_plain", return_value=False):
+        assert quick == read_opening(chat(text), WRAPPERS)

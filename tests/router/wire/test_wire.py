@@ -116,7 +116,6 @@ def test_base64_is_read_the_same_however_it_is_cut(text, charset, form, stripped
     data = form(text.encode(charset)).decode().rstrip(stripped)
     with patch.object(encoded, "WINDOW_CHARS", window):
         assert encoded.decoded(data) == text
-        assert set(encoded.texts_in_data_urls(f"See data:text/plain;base64,{data}")) == {text}
 
 
 def test_a_reply_is_one_line_for_any_reader():
