@@ -2,7 +2,7 @@
 
 import re
 
-from ...router.apis import EFFORT_FIELD, ApiName
+from ...router.apis import EFFORT_FIELD, REASONING_FIELD, ApiName
 from ...router.policy.selection import Cause, Choice, Refusal
 from ..targets.failures import Failure, Fault
 from ..targets.pool import Pool
@@ -13,6 +13,7 @@ USAGE_FIELD = "stream_options"
 """Turnout adds it to learn a stream's usage, and a few servers refuse it."""
 HINTS = {
     USAGE_FIELD: re.compile(USAGE_FIELD.encode()),
+    REASONING_FIELD: re.compile(REASONING_FIELD.encode()),
     EFFORT_FIELD: re.compile(rb"(?i)effort|thinking|reasoning\b"),
 }
 """Fields that Turnout writes and a server may refuse, each with the words of such a refusal."""
@@ -62,7 +63,7 @@ def rule_out(context: ProxyContext, pool: Pool, exchange: Exchange, failure: Fai
             exchange.may_repeat = True
             return
         failure.fault = Fault.TARGET  # it lacks the API that the policy gives it, or every API
-    elif hint := _refused_hint(context, exchange, failure):
+    elif hint := _refused_hint(exchange, failure):
         pool.note_lack(name, hint)
         exchange.may_repeat = True
         return
@@ -83,14 +84,13 @@ def rule_out(context: ProxyContext, pool: Pool, exchange: Exchange, failure: Fai
         constraints.ruled_out[name] = Refusal(str(failure), cause)
 
 
-def _refused_hint(context: ProxyContext, exchange: Exchange, failure: Failure) -> str | None:
-    said, translation = failure.response.body if failure.response else b"", exchange.translation
-    written = {
-        USAGE_FIELD: exchange.added_usage or (translation and context.streamed),
-        EFFORT_FIELD: translation and translation.sets_effort and failure.fault is Fault.REQUEST,
-    }
-    sent = (hint for hint in HINTS if written[hint] and hint not in exchange.dropped)
-    return next((hint for hint in sent if HINTS[hint].search(said)), None)
+def _refused_hint(exchange: Exchange, failure: Failure) -> str | None:
+    said = failure.response.body if failure.response else b""
+    written = [USAGE_FIELD] if exchange.added_usage else []
+    if exchange.translation:
+        written = [*HINTS] if failure.fault is Fault.REQUEST else [USAGE_FIELD]
+    refused = (hint for hint in written if HINTS[hint].search(said))
+    return next((hint for hint in refused if hint not in exchange.dropped), None)
 
 
 def note_missing_apis(context: ProxyContext, pool: Pool, answered: Exchange) -> None:

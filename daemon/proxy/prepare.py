@@ -3,7 +3,7 @@
 import time
 from urllib.parse import quote
 
-from ...router.apis import APIS, EFFORT_FIELD, TRANSLATED, Api, Basis, without_signed_reasoning
+from ...router.apis import APIS, TRANSLATED, Api, Basis, without_signed_reasoning
 from ...router.history import LARGEST_BYTES
 from ...router.policy.selection import TargetHealth
 from ...router.policy.target import Target
@@ -12,7 +12,7 @@ from ..core.offload import offload
 from ..targets.address import origin_of
 from ..targets.client import Outgoing, Pieces
 from .context import Exchange, ProxyContext
-from .failover import USAGE_FIELD
+from .failover import HINTS, USAGE_FIELD
 from .forms import Form
 from .headers import client_headers, client_query
 from .splice import splice
@@ -21,11 +21,9 @@ from .splice import splice
 async def prepare(context: ProxyContext, exchange: Exchange, health: TargetHealth) -> Outgoing:
     """A request that needs no change goes byte for byte."""
     target = exchange.replica.target
-    exchange.dropped = target.drop_fields
-    if health.lacks(exchange.replica.name, USAGE_FIELD):
-        exchange.dropped += (USAGE_FIELD,)
-    if exchange.api != context.endpoint.api and health.lacks(exchange.replica.name, EFFORT_FIELD):
-        exchange.dropped += (EFFORT_FIELD,)
+    hints = [USAGE_FIELD] if exchange.api == context.endpoint.api else [*HINTS]
+    refused = [hint for hint in hints if health.lacks(exchange.replica.name, hint)]
+    exchange.dropped = (*target.drop_fields, *refused)
     size, span = len(context.data or b""), context.turns_span
     rewritten = exchange.api != context.endpoint.api or _foreign(context, exchange)
     work = size if rewritten or not span else size - (span[1] - span[0])

@@ -1,6 +1,16 @@
 """The LLM APIs, one module for each: routes, requests, replies, events and errors."""
 
-from .api import EFFORT_FIELD, TOO_LONG, TRANSLATED, Api, ApiName, Basis, Endpoint, Rewriter
+from .api import (
+    EFFORT_FIELD,
+    REASONING_FIELD,
+    TOO_LONG,
+    TRANSLATED,
+    Api,
+    ApiName,
+    Basis,
+    Endpoint,
+    Rewriter,
+)
 from .chat import without_usage_event
 from .deltas import Reply, ToolCall, Usage
 from .reader import ReplyReader, signatures
@@ -18,6 +28,7 @@ __all__ = [
     "APIS",
     "EFFORT_FIELD",
     "ENDPOINTS",
+    "REASONING_FIELD",
     "TOO_LONG",
     "TRANSLATED",
     "Api",

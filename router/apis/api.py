@@ -33,6 +33,8 @@ TRANSLATED = "turnout-translated"
 """The signature on reasoning that Turnout translated, which no provider would accept."""
 EFFORT_FIELD = "reasoning_effort"
 """Dropping it from a translated request drops the effort, whatever the target's API calls that."""
+REASONING_FIELD = "reasoning_content"
+"""Dropping it from a translated request drops the reasoning of earlier turns."""
 BLOB_FIELDS = ("signature", "encrypted_content", "data", "thought_signature", "thoughtSignature")
 ANY_OBJECT: Json = {"type": "object"}
 

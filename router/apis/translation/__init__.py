@@ -5,8 +5,19 @@ from contextlib import suppress
 from copy import copy
 from typing import Any
 
+from msgspec.structs import replace
+
 from ...wire import Json, RequestError, decode, encode
-from ..api import EFFORT_FIELD, ApiName, Endpoint, Rewriter, as_object, at, json_text
+from ..api import (
+    EFFORT_FIELD,
+    REASONING_FIELD,
+    ApiName,
+    Endpoint,
+    Rewriter,
+    as_object,
+    at,
+    json_text,
+)
 from ..deltas import CallPart, Delta, ErrorEvent, Reasoning, Stop, StopReason, Text, Usage
 from ..messages import VERSION_HEADER
 from ..reader import DeltaParser
@@ -76,6 +87,8 @@ class Translator:
             request.max_tokens = min(request.max_tokens or max_output, max_output)
         if EFFORT_FIELD in dropped:
             request.effort = None
+        if REASONING_FIELD in dropped:
+            request.turns = [replace(turn, reasoning=[]) for turn in request.turns]
         client = Recipient(
             endpoint,
             streamed,
@@ -90,7 +103,7 @@ class Translator:
         )
         body = TARGETS[to][1](request, model, streamed)
         kept = {name: value for name, value in body.items() if name not in dropped}
-        return Translation(to, kept, client, sets_effort=bool(request.effort))
+        return Translation(to, kept, client)
 
     def _checked(self, to: ApiName) -> Request:
         if isinstance(self._request, RequestError):
@@ -102,8 +115,8 @@ class Translator:
 class Translation:
     """One request on its way to one target."""
 
-    def __init__(self, to: ApiName, body: Json, client: Recipient, *, sets_effort: bool) -> None:
-        self.endpoint, self.body, self.sets_effort = APIS[to].endpoints[0], body, sets_effort
+    def __init__(self, to: ApiName, body: Json, client: Recipient) -> None:
+        self.endpoint, self.body = APIS[to].endpoints[0], body
         self.headers = VERSION_HEADER if to == "messages" else {}
         self.content_type = APIS[client.endpoint.api].stream_type if client.streamed else JSON
         self._client = client

@@ -1,6 +1,7 @@
 """Anthropic's Messages, as a client's API and as a target's."""
 
 import base64
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
@@ -316,6 +317,8 @@ def _attachment(media: Media) -> Json:
 
 
 class Writer(ReplyWriter):
+    valid_id = re.compile("[a-zA-Z0-9_-]+")
+
     def begin(self) -> bytes:
         self._current, self._waiting = 0, defaultdict[int, list[bytes]](list)
         return _event("message_start", message=self._message([], None, Usage()))

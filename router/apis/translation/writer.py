@@ -90,6 +90,9 @@ class ReplyWriter:
     """Groups deltas into blocks. A subclass gives its API's events for each step of a stream,
     and its whole reply for the finished blocks."""
 
+    valid_id = re.compile(".+")
+    """The ids of calls that the client's own provider would accept, if the conversation moved."""
+
     def __init__(self, client: Recipient) -> None:
         self.client = client
         self.blocks: list[OutputBlock] = []
@@ -162,7 +165,7 @@ class ReplyWriter:
         return usable
 
     def _new_call(self, part: CallPart) -> OutputBlock:
-        fresh = part.id and part.id not in self._used_ids
+        fresh = self.valid_id.fullmatch(part.id) and part.id not in self._used_ids
         call_id = part.id if fresh else self._new_id()
         self._used_ids.add(call_id)
         tool = self._tools.get(part.name) or {"name": part.name}

@@ -114,20 +114,29 @@ def test_a_missing_route_is_learnt_once(proxy, backends, api, to):
     assert [seen[0] for seen in backends[0].seen] == [PATHS[to]]
 
 
-def test_a_model_that_cannot_think_is_asked_again_with_no_effort(proxy, backends):
-    server = proxy({"plain": speak(backends[0], "chat")})
-    answers = backends[0].script
+@pytest.mark.parametrize(
+    ("field", "error"),
+    [
+        ("reasoning_effort", '"m" does not support thinking'),
+        ("reasoning_content", "property 'reasoning_content' is unsupported"),
+    ],
+)
+def test_a_hint_that_the_target_refuses_is_left_out_from_then_on(proxy, backends, field, error):
+    server = proxy({field: speak(backends[0], "chat")})
+    answers, seen = backends[0].script, backends[0].seen
 
     def script(handler):
-        if b"reasoning_effort" not in backends[0].seen[-1][2]:
+        if field.encode() not in seen[-1][2]:
             return answers(handler)
-        handler.send_json(400, {"error": {"message": '"m" does not support thinking'}})
+        handler.send_json(400, {"error": {"message": error}})
 
     backends[0].script = script
+    turns = [{"role": role, "content": "hi"} for role in ("user", "assistant", "user")]
+    turns[1]["thinking"] = "Hm."
     for _ in range(2):
-        assert ask(server, "responses", reasoning={"effort": "high"}).status == 200
-    assert len(backends[0].seen) == 3
-    assert ask(server, "chat", reasoning_effort="high").status == 400  # the client's own bytes
+        assert ask(server, "ollama", messages=turns, think="high").status == 200
+    assert len(seen) == 3 and seen[-1][2].count(b"reasoning_") == 1
+    assert ask(server, "chat", **{field: "high"}).status == 400  # a client's own bytes are kept
 
 
 def test_turnout_answers_what_a_chat_server_has_no_route_for(proxy, backends):
@@ -202,6 +211,17 @@ def test_translated_reasoning_is_not_shown_to_a_provider(proxy, backends):
     for model in ("local", "cloud"):
         assert call(server, "/v1/messages", body | {"model": model}).status == 200
     assert b"Hm." in backends[0].seen[-1][2] and b"Hm." not in backends[1].seen[-1][2]
+
+
+def test_signed_reasoning_goes_back_only_to_the_provider_that_signed_it(proxy, backends):
+    apis = "messages", "messages", "chat"
+    server = proxy({b.name: speak(b, api) for b, api in zip(backends, apis, strict=True)})
+    body = REQUESTS["messages"]("", [("user", "Think it over.", 0)])
+    content = ask(server, "messages", **body).json["content"][:2]
+    body["messages"] += [{"role": "assistant", "content": content}, body["messages"][0]]
+    for backend in backends:
+        assert ask(server, "messages", **body, model=backend.name).status == 200
+    assert [b"Hm." in backend.seen[-1][2] for backend in backends] == [True, False, False]
 
 
 def test_gemini_is_forwarded_to_a_target_that_speaks_it(proxy, backends):

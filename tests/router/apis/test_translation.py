@@ -159,11 +159,11 @@ def test_a_weak_models_calls_are_acceptable_to_anthropic():
     assert blocks[0]["input"] == {"INVALID_JSON": '{"path'}
 
 
-def test_a_call_whose_id_is_missing_or_used_gets_a_new_one():
-    calls = [(id, "read", {}, "") for id in ("c1", "", "", "c2")]
+def test_a_call_whose_id_is_missing_used_or_invalid_gets_a_new_one():
+    calls = [(id, "read", {}, "") for id in ("c1", "", "", "c2", "read:0")]
     translation = job("messages", request("messages", STEP), streamed=False)
     reply = json.loads(translation.reply(JSON).feed(chat_reply("", "", calls, False), True))
-    assert len({block["id"] for block in reply["content"]} - {"", "c1"}) == 4
+    assert len({block["id"] for block in reply["content"]} - {"", "c1", "read:0"}) == 5
 
 
 def test_only_reasoning_that_no_provider_signed_goes_on():
