@@ -13,6 +13,8 @@ ROOT = Path(__file__).resolve().parents[1]
 sys.path[:] = [entry for entry in sys.path if Path(entry or ".").resolve() != ROOT]
 for name in [name for name in os.environ if name.startswith("TURNOUT_")]:
     del os.environ[name]
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # the tests start Python hundreds of times
+sys.dont_write_bytecode = False
 os.environ["TURNOUT_CACHE_DIR"] = str(ROOT / ".prepared_cache")  # not the user's own
 os.environ["OPENBLAS_NUM_THREADS"] = "1"  # its spare threads would spin on the other workers' cores
 pytest.register_assert_rewrite("harness", "cases")
