@@ -11,7 +11,6 @@ from ...router.policy.gate import Decision, excerpt
 from ...router.wire.logs import DECISION_LOG_VERSION, LoggedDecision
 from ..system.logs import LogFile, timestamp
 
-VERSION = DECISION_LOG_VERSION
 REMEMBERED = 8192
 
 
@@ -41,4 +40,4 @@ class DecisionLog:
             kept = text if self._with_text and text else None
             label, confidence = decision.label, decision.confidence
             fields = label, confidence, source, target, kept, decision.likeness
-            self.file.write(LoggedDecision(VERSION, timestamp(), *fields))
+            self.file.write(LoggedDecision(DECISION_LOG_VERSION, timestamp(), *fields))
