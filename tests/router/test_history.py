@@ -58,12 +58,14 @@ def steps(count):
     return json.dumps({"messages": turns, "model": "auto"}).encode()
 
 
-def test_only_the_end_of_a_growing_body_is_read_and_one_changed_byte_is_seen():
+@pytest.mark.parametrize("changed", [3, 18, 21])
+def test_only_the_end_of_a_growing_body_is_read_and_one_changed_byte_is_seen(changed):
     memory = History()
     read(memory, steps(20))
     parsed, known = read(memory, steps(22))
     assert len(known.data) > len(steps(16)) and not parsed.facts.findings.markers
-    assert read(memory, steps(22).replace(b"step 3", b"MARK 3"))[0].facts.findings.markers
+    marked = steps(24).replace(b"step %d " % changed, b"MARK %d " % changed)
+    assert read(memory, marked)[0].facts.findings.markers
 
 
 @pytest.mark.parametrize(
