@@ -1,5 +1,6 @@
 """Cuts off the later steps of a tool loop, which say nothing new about what the user wants."""
 
+from itertools import takewhile
 from typing import Any
 
 from ..wire import Json
@@ -19,10 +20,9 @@ def before_later_steps(conversation: Json) -> Json:
     items = conversation.get(field)
     if type(items) is not list or len(items) <= KEPT_ITEMS:
         return conversation
-    start = len(items)
-    while start > KEPT_ITEMS - FIRST_STEP_ITEMS and _is_in_loop(items[start - 1]):
-        start -= 1
-    return conversation | {field: items[: start + FIRST_STEP_ITEMS]}
+    in_loop = len([*takewhile(_is_in_loop, reversed(items))])
+    end = max(len(items) - in_loop + FIRST_STEP_ITEMS, KEPT_ITEMS)
+    return conversation | {field: items[:end]}
 
 
 def _is_in_loop(item: Any) -> bool:

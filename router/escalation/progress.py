@@ -3,8 +3,7 @@
 The first sign stands until the user's next request, so a task that has moved up stays there.
 """
 
-from collections import deque
-from copy import copy
+from collections import OrderedDict, deque
 from typing import TypeVar
 
 from ..wire import Json
@@ -21,6 +20,7 @@ FAILURES, FAILURE_GAP = 4, 12
 """Turns that end in the same failure, and the most turns from one to the next."""
 MALFORMED_CALLS, MALFORMED_GAP = 2, 2
 COMPLAINTS = 2
+CONTAINERS = (dict, OrderedDict, deque)
 
 
 class Progress:
@@ -70,8 +70,8 @@ class Progress:
 
 def _copy_fields(state: T) -> T:
     """Copies an object and its containers, but shares the steps in them, which never change."""
-    fork = copy(state)
-    vars(fork).update((k, v.copy()) for k, v in vars(state).items() if isinstance(v, dict | deque))
+    fork = object.__new__(type(state))
+    fork.__dict__ = {k: v.copy() if type(v) in CONTAINERS else v for k, v in vars(state).items()}
     return fork
 
 

@@ -1,6 +1,6 @@
 """Tells from a conversation's body that its model has stopped making progress.
 
-An agent sends its whole history with every step, so the progress up to a recent message is kept as
+An agent sends its whole history with every step, so the progress up to its last message is kept as
 a checkpoint. One is used only if the messages before it are equal, so it never changes an answer.
 """
 
@@ -16,9 +16,11 @@ from .progress import Progress
 
 MOST_MESSAGES = 8192
 """A longer history is read from a multiple of half of this."""
-SPACING = 8
-"""Messages between checkpoints. The newest few are left out, since agents rewrite them."""
-MOST_CHECKPOINTS, MOST_BYTES = 128, 64 << 20
+FEWEST_MESSAGES = 4
+"""A model that has had only one turn is not stuck."""
+UNSETTLED_MESSAGES = 4
+"""Some agents rewrite their newest messages, so a second checkpoint comes before those."""
+MOST_CONVERSATIONS, MOST_BYTES = 128, 64 << 20
 
 
 class _Checkpoint(NamedTuple):
@@ -26,46 +28,50 @@ class _Checkpoint(NamedTuple):
     size: int
     progress: Progress
 
+    def begins(self, messages: list[Any]) -> bool:
+        end = len(self.messages)
+        if end > len(messages) or (end and messages[end - 1] != self.messages[-1]):
+            return False
+        return messages[:end] == self.messages
 
-_checkpoints: list[_Checkpoint] = []
-"""The newest first. Threads share it, so it is replaced whole."""
+    def extended(self, messages: list[Any]) -> "_Checkpoint":
+        if not (newer := messages[len(self.messages) :]):
+            return self
+        progress = self.progress.fork() if self.messages else Progress()
+        for message in newer:
+            if type(message) is dict:
+                progress.read(message)
+        return _Checkpoint(messages, self.size + len(msgspec.json.encode(newer)), progress)
+
+
+_START = _Checkpoint([], 0, Progress())
+_conversations: list[tuple[_Checkpoint, _Checkpoint]] = []
+"""The last two checkpoints of each, newest first. Threads share it, so it is replaced whole."""
 
 
 def why_stuck(conversation: Json) -> str | None:
     """The first sign that the current task is stuck, in a body as `Api.conversation` gives it."""
     messages = listed(conversation.get("messages") or conversation.get("input"))
+    if len(messages) < FEWEST_MESSAGES:
+        return None
     half = MOST_MESSAGES // 2
-    messages = messages[max(0, len(messages) // half - 1) * half :]
     try:
-        checkpoint = _latest_checkpoint(messages)
-        return _read(checkpoint.progress, messages[len(checkpoint.messages) :]).why_stuck
+        return _read(messages[max(0, len(messages) // half - 1) * half :]).progress.why_stuck
     except (RecursionError, UnicodeError):  # a value that cannot be compared or measured
         return None
 
 
-def _latest_checkpoint(messages: list[Any]) -> _Checkpoint:
-    global _checkpoints
-    matching = (each for each in _checkpoints if _begins_with(messages, each.messages))
-    found = next(matching, None) or _Checkpoint([], 0, Progress())
-    newer = messages[len(found.messages) : -(SPACING // 2)]
-    if len(newer) < SPACING:
-        return found
-    size = found.size + len(msgspec.json.encode(newer))
-    latest = _Checkpoint(found.messages + newer, size, _read(found.progress, newer))
-    if size <= MOST_BYTES:
-        kept = [latest, *(each for each in _checkpoints if each is not found)][:MOST_CHECKPOINTS]
-        _checkpoints = kept[: bisect([*accumulate(each.size for each in kept)], MOST_BYTES)]
-    return latest
-
-
-def _begins_with(messages: list[Any], start: list[Any]) -> bool:
-    end = len(start)
-    return end <= len(messages) and messages[end - 1] == start[-1] and messages[:end] == start
-
-
-def _read(earlier: Progress, messages: list[Any]) -> Progress:
-    progress = earlier.fork()
-    for message in messages:
-        if type(message) is dict:
-            progress.read(message)
-    return progress
+def _read(messages: list[Any]) -> _Checkpoint:
+    global _conversations
+    known = next((pair for pair in _conversations if pair[1].begins(messages)), None)
+    last, earlier = known or (None, _START)
+    if last and last.begins(messages):
+        earlier = last if len(messages) > len(last.messages) else earlier
+    else:
+        last = earlier = earlier.extended(messages[:-UNSETTLED_MESSAGES])
+    last = last.extended(messages)
+    if earlier.messages and last.size <= MOST_BYTES:
+        others = [pair for pair in _conversations if pair is not known]
+        kept = [(last, earlier), *others][:MOST_CONVERSATIONS]
+        _conversations = kept[: bisect([*accumulate([pair[0].size for pair in kept])], MOST_BYTES)]
+    return last
