@@ -34,6 +34,7 @@ class Ended(Exception):
 
 class InProcessScorer:
     last_words = ""
+    exit_status = None
 
     def __init__(self, program: Program, _: TokenBucket, on_exit: Callable[[str], None]) -> None:
         assert program.on_output

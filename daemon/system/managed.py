@@ -73,6 +73,8 @@ class Managed:
         """How long it last took to be ready, if it ever was."""
         self.restarts = Restarts()
         self.spawn_error: OSError | None = None
+        self.exit_status: int | None = None
+        """Of the last run, if that ended by itself."""
         self._clock, self._on_change, self._runner = clock, on_change, runner
         self._alarm = Alarm(clock)
         self._log_limit = TokenBucket(burst=100, per_second=2)
@@ -145,6 +147,7 @@ class Managed:
         self.fail(f"it was not ready after {self.lifecycle.start_s:g} s{said}")
 
     def _exited(self, how: str) -> None:
+        self.exit_status = self.process.exit_status if self.process and not self._verdict else None
         self.process = None
         self._gone.set()
         self._alarm.clear()

@@ -49,6 +49,9 @@ class Run(Protocol):
     @property
     def last_words(self) -> str: ...
 
+    @property
+    def exit_status(self) -> int | None: ...
+
     def write(self, data: bytes) -> None: ...
 
     def terminate(self) -> None: ...
@@ -89,6 +92,10 @@ class Process:
     @property
     def last_words(self) -> str:
         return " | ".join(self._last_words)
+
+    @property
+    def exit_status(self) -> int | None:
+        return self._popen.returncode
 
     def write(self, data: bytes) -> None:
         if self._input and not self._finished:

@@ -184,6 +184,6 @@ def _failure(launch: Launch) -> Exception:
     except RequestError as error:
         return error
     reason = launch.managed.reason or ""
-    if reason.startswith("it exited with status 0"):
+    if launch.managed.exit_status == 0:
         reason += " (a command must keep running, or leave its server running in the background)"
     return Failure(f"its command failed: {reason}")
