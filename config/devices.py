@@ -19,16 +19,16 @@ class Driver:
 
 
 @dataclass(frozen=True)
-class Device:
+class DeviceKind:
     name: str
     opener: str
     """A function from an Assignment to a Backend. It raises DeviceError."""
     automatic: bool = False
     """`--scorers auto` takes it, if its driver is installed and it has the precision."""
     on_trial: bool = False
-    """`auto` takes only the first, only for want of a better kind, and only if it beats the CPU."""
+    """`auto` tries just the first of these, if no better kind is present, and races the CPU."""
     counter: str | None = None
-    """A function that counts the machine's, without opening one. They are `name:0` and so on."""
+    """A function that counts these devices without opening one. They are `name:0` and so on."""
     hardware: str = ""
     """What the counter counts."""
     driver: Driver | None = None
@@ -37,10 +37,10 @@ class Device:
     shares_cores: bool = False
     """Its scorers divide the usable cores between them."""
     hosted: bool = False
-    """`--in-process` applies to it: it has no driver that could take the host down."""
+    """`--in-process` applies to it, because it has no driver that could crash the process."""
 
 
-CUDA = Device(
+CUDA = DeviceKind(
     "cuda",
     opener="turnout.scorers.devices:cuda_backend",
     automatic=True,
@@ -49,7 +49,7 @@ CUDA = Device(
     driver=Driver("cupy", "CuPy", 'the "cuda12" or "cuda13" extra'),
     lacks=("int8",),
 )
-WEBGPU = Device(
+WEBGPU = DeviceKind(
     "webgpu",
     opener="turnout.scorers.devices:webgpu_backend",
     automatic=True,
@@ -59,8 +59,8 @@ WEBGPU = Device(
     driver=Driver("wgpu", "wgpu", 'the "webgpu" extra', lister="turnout.kernels.webgpu"),
     lacks=("int8",),
 )
-NPU = Device("npu", opener="turnout.scorers.devices:npu_backend")
-CPU = Device(
+NPU = DeviceKind("npu", opener="turnout.scorers.devices:npu_backend")
+CPU = DeviceKind(
     "cpu",
     opener="turnout.scorers.devices:cpu_backend",
     automatic=True,
@@ -72,7 +72,7 @@ DEVICES = {device.name: device for device in (CUDA, WEBGPU, NPU, CPU)}
 """Best first, which is the order of `--scorers auto`."""
 
 
-def device_of(scorer: str) -> Device | None:
+def device_of(scorer: str) -> DeviceKind | None:
     """The row for a scorer's name, such as `cpu` or `cuda:1`."""
     name, colon, index = scorer.partition(":")
     device = DEVICES.get(name)

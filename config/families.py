@@ -11,17 +11,17 @@ from dataclasses import dataclass, field
 class Family:
     name: str
     marker: str
-    """The JSON file by which a folder is known to hold one. Empty if it is a single file."""
+    """The JSON file that marks a folder as this family's. Empty if a model is a single file."""
     loader: str
     """A function from an Assignment to an Answerer and its Graph."""
     budget: str
     """How much it reads, for `doctor`. It may name the marker's fields and Turnout's `settings`."""
     defaults: Mapping[str, int] = field(default_factory=dict)
-    """For the fields that the marker may leave out."""
+    """Default values for the fields that the marker may leave out."""
     releases: tuple[str, ...] = ()
     """Its names in models.json."""
     variants: Mapping[str, str] = field(default_factory=dict)
-    """The release for each variant. Another variant than the first is a folder inside it."""
+    """The release for each variant. Variants after the first are folders inside the first."""
     called: str | None = None
     """What a folder's model is called in replies, if not by the folder's name."""
     trained: bool = False
@@ -31,7 +31,7 @@ class Family:
     fetched_on_use: bool = False
     """A release is downloaded when it is first named, and not only by `turnout fetch`."""
     small: bool = False
-    """Its steps take microseconds, so that many threads only add synchronisation."""
+    """Its steps take microseconds, so more than a few threads would only slow it down."""
     unused: tuple[str, ...] = ()
     """Prefixes of the tensors that are never loaded."""
 
@@ -93,4 +93,4 @@ SEQUENCE_CLASSIFIER = Family(
 )
 
 FAMILIES = {f.name: f for f in (OUTCOMES, CLASSIFIER, LAYA, GLINER, LAYA_GGUF, SEQUENCE_CLASSIFIER)}
-"""A folder belongs to the first whose marker it holds."""
+"""A folder belongs to the first family whose marker file it holds."""

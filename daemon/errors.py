@@ -2,4 +2,4 @@
 
 
 class SetupError(Exception):
-    """Its message gives the cause and the remedy, and is shown with no traceback."""
+    """Turnout cannot start. The message gives the cause and the remedy, and needs no traceback."""

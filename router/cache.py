@@ -9,7 +9,7 @@ V = TypeVar("V")
 
 
 def digest(text: str) -> bytes:
-    """A key of fixed size, so that a cache keeps nobody's words."""
+    """A cache key of fixed size, so that the cache holds none of a user's text."""
     return blake2b(text.encode(), digest_size=16).digest()
 
 

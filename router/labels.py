@@ -33,7 +33,7 @@ class Labelling(msgspec.Struct, frozen=True):
 
     @property
     def labels(self) -> list[str]:
-        """A lone output is the log-odds of its label, and so stands for two."""
+        """The labels in order. A model with one output gets two: its label and the opposite."""
         names = [str(name) for _, name in sorted(self.id2label.items())]
         return names if len(names) > 1 else [f"not_{names[0]}", names[0]]
 

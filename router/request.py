@@ -1,4 +1,4 @@
-"""What a parent may ask, read from one decoded line."""
+"""The requests of the JSON-lines protocol, and how a decoded line is checked and read."""
 
 from collections.abc import Sequence
 from types import MappingProxyType

@@ -71,6 +71,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _given(flag: str, arguments: Sequence[str]) -> bool:
-    """A guess, made before parsing. A wrong one costs only a little time."""
+    """Guesses, before parsing, whether a flag is set. A wrong guess costs only a little time."""
     variable = f"TURNOUT_{flag[2:].replace('-', '_').upper()}"
     return bool(os.environ.get(variable)) or any(word.startswith(flag) for word in arguments)

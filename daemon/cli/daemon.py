@@ -16,7 +16,7 @@ from .options import Parser, settings_from
 
 DRAIN_S = 0.7
 FLUSH_S = 0.5
-"""For the parent to read the fallbacks, which may be more than its pipe holds."""
+"""The time that the parent has to read the last replies, which may not all fit in its pipe."""
 
 
 def configure(parser: Parser) -> None:

@@ -124,7 +124,7 @@ def _unnamed_model(variant: str | None) -> str | None:
 
 
 def _say_variant(model: Model, chosen: str | None) -> None:
-    """`laya-cli` loads the English one unless told, where Turnout prefers typed-decisions."""
+    """Logs which variant of Laya was loaded, since `laya-cli` has a different default."""
     variant = next((v for v, name in LAYA.variants.items() if name == model.name), None)
     if variant is not None:
         hint = "" if chosen or variant == "english" else "; laya-cli's default is --variant english"

@@ -81,7 +81,7 @@ def ranged(kind: type[int] | type[float], low: float, high: float) -> Callable[[
 
 
 def refuse_flags(args: argparse.Namespace, names: Sequence[str], needed: str) -> None:
-    """A flag that would do nothing is more likely a mistake than a habit."""
+    """Refuses flags that would have no effect without `needed`, as they are probably a mistake."""
     for name in names:
         if getattr(args, name) is not None:
             raise SetupError(f"--{name.replace('_', '-')} needs {needed}")

@@ -18,7 +18,7 @@ def add_price(parser: Parser) -> None:
 
 
 def share(word: str) -> float:
-    """Above 1 is allowed, since targets that are good at different things can beat the best."""
+    """Reads 0.95 or 95%. It may exceed 1, since routing can beat the best single target."""
     value = _number(word.removesuffix("%")) / (100 if word.endswith("%") else 1)
     if not 0 <= value <= 2:
         raise argparse.ArgumentTypeError(f"expected a share such as 0.95 or 95%, not {word!r}")

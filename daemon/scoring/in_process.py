@@ -15,7 +15,7 @@ from typing import Protocol
 
 from ...router.wire import Report, encode
 from ..system.logs import TokenBucket
-from ..system.process import Program
+from ..system.process import ProgramSpec
 
 SCORER = "turnout.scorers.hosted:Hosted"
 HEARTBEAT_S = 0.5
@@ -36,7 +36,9 @@ class InProcessScorer:
     last_words = ""
     exit_status = None
 
-    def __init__(self, program: Program, _: TokenBucket, on_exit: Callable[[str], None]) -> None:
+    def __init__(
+        self, program: ProgramSpec, _: TokenBucket, on_exit: Callable[[str], None]
+    ) -> None:
         assert program.on_output
         self.pid: int | None = os.getpid()
         self._on_output, self._on_exit = program.on_output, on_exit

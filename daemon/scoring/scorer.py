@@ -11,7 +11,7 @@ from ...router.wire.replies import ScorerStatus
 from ..system.clock import Clock
 from ..system.logs import log
 from ..system.managed import Lifecycle, Managed, State
-from ..system.process import Program
+from ..system.process import ProgramSpec
 from .specs import ScorerSpec
 
 # Silence is counted in the supervisor's ticks, so that scorers are not blamed when it stalls.
@@ -65,7 +65,7 @@ class ScorerProcess:
         self._clock = clock
         self._on_answers, self._on_change = on_answers, on_change
         self._age = self._silence = 0
-        program = Program(spec.device, spec.command, on_output=self._read_output)
+        program = ProgramSpec(spec.device, spec.command, on_output=self._read_output)
         self.managed = Managed(program, LIFECYCLE, clock, self._changed, spec.runner)
 
     @property

@@ -7,7 +7,7 @@ from pkgutil import resolve_name
 
 import msgspec
 
-from ...config.devices import DEVICES, Device, device_of
+from ...config.devices import DEVICES, DeviceKind, device_of
 from ...router.policy.syntax import suggest
 from ...router.wire import Assignment
 from ..errors import SetupError
@@ -56,7 +56,7 @@ def _automatic(settings: Settings) -> list[str]:
     return names
 
 
-def _present(device: Device, settings: Settings) -> list[str]:
+def _present(device: DeviceKind, settings: Settings) -> list[str]:
     """The scorers that `auto` could run on one kind of device."""
     if not device.automatic or settings.precision in device.lacks:
         return []

@@ -1,4 +1,4 @@
-"""Time, as something that a test can replace."""
+"""The clock and its timers, behind an interface that a test can replace."""
 
 import asyncio
 import time
@@ -19,7 +19,7 @@ class Clock:
 
 
 class Alarm:
-    """A timer that rings at most once each time it is set. Setting it forgets the last time."""
+    """A one-shot timer. Setting it again cancels the call that was pending."""
 
     def __init__(self, clock: Clock) -> None:
         self._clock = clock

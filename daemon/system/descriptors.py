@@ -17,7 +17,7 @@ def _is_pipe(descriptor: int) -> bool:
 
 
 class Source:
-    """Hands each chunk to `on_data`, and then b"" at the end."""
+    """Reads a descriptor, and calls `on_data` with each chunk and then with b"" at the end."""
 
     def __init__(self, descriptor: int, on_data: Callable[[bytes], None]) -> None:
         self._descriptor, self._on_data = descriptor, on_data
@@ -59,7 +59,7 @@ class Source:
 
 
 class Sink:
-    """Writes at once if it can, and otherwise keeps a backlog. `on_change` follows its draining."""
+    """Writes to a descriptor, keeping what does not fit. It calls `on_change` as that drains."""
 
     def __init__(self, descriptor: int, on_change: Callable[[], None]) -> None:
         self._descriptor, self._on_change = descriptor, on_change

@@ -32,7 +32,7 @@ def _quota(folder: Path) -> float:
 
 
 def gpu_count() -> int:
-    """NVIDIA GPUs that CUDA would number. Asking the driver would cost the supervisor its size."""
+    """Counts NVIDIA GPUs by their device files, since loading the driver takes much memory."""
     present = len(list(Path("/dev").glob("nvidia[0-9]*"))) or int(Path("/dev/dxg").exists())
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     if visible is None:
@@ -42,7 +42,7 @@ def gpu_count() -> int:
 
 
 def any_gpu_count() -> int:
-    """GPUs of any make that this process can reach. Only a driver knows which have Vulkan."""
+    """Counts the GPUs of any make that this process may open. Some may lack Vulkan."""
     if sys.platform == "darwin":
         return 1
     nodes = Path("/dev/dri").glob("renderD*")

@@ -1,4 +1,4 @@
-"""One program across all its runs. Scorers and launched targets both use this.
+"""Starts, stops and restarts one program. Scorers and launched targets both use this.
 
 Theory of operation
 
@@ -30,7 +30,7 @@ from enum import StrEnum
 
 from .clock import Alarm, Clock
 from .logs import TokenBucket, log
-from .process import Process, Program, Run, Runner
+from .process import Process, ProgramSpec, Run, Runner
 from .restarts import Restarts
 
 UNKILLABLE_S = 1.0
@@ -57,7 +57,7 @@ class Lifecycle:
 class Managed:
     def __init__(
         self,
-        program: Program,
+        program: ProgramSpec,
         lifecycle: Lifecycle,
         clock: Clock,
         on_change: Callable[[], None],
@@ -74,7 +74,7 @@ class Managed:
         self.restarts = Restarts()
         self.spawn_error: OSError | None = None
         self.exit_status: int | None = None
-        """Of the last run, if that ended by itself."""
+        """The last run's exit status, unless Turnout ended that run."""
         self._clock, self._on_change, self._runner = clock, on_change, runner
         self._alarm = Alarm(clock)
         self._log_limit = TokenBucket(burst=100, per_second=2)
@@ -103,7 +103,7 @@ class Managed:
             self._become(State.READY)
 
     def fail(self, verdict: str, *, blameless: bool = False) -> None:
-        """Kill this run. Unless it is blameless, that counts against the budget."""
+        """Kills this run. Unless `blameless`, that counts against the budget of restarts."""
         if self.process and not self._verdict:
             self._verdict, self._blameless = verdict, blameless
             self.process.kill()

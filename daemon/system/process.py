@@ -26,13 +26,13 @@ OutputHandler = Callable[[list[bytes]], Sequence[bytes]]
 
 
 @dataclass(frozen=True)
-class Program:
+class ProgramSpec:
     name: str
     """The prefix of its lines in the log."""
     command: Sequence[str]
     env: Mapping[str, str] | None = None
     on_output: OutputHandler | None = None
-    """Without one, the program has no standard input, and all that it prints is logged."""
+    """If None, the program has no standard input, and all that it prints is logged."""
     has_children: bool = False
     last_lines: int = 1
     """How many lines of output explain a failure."""
@@ -59,14 +59,14 @@ class Run(Protocol):
     def kill(self) -> None: ...
 
 
-Runner = Callable[[Program, TokenBucket, Callable[[str], None]], Run]
+Runner = Callable[[ProgramSpec, TokenBucket, Callable[[str], None]], Run]
 
 
 class Process:
-    """Raises OSError if it cannot be spawned. Otherwise `on_exit` is told how it ended."""
+    """Spawns the program, or raises OSError. When it ends, `on_exit` is called with the reason."""
 
     def __init__(
-        self, program: Program, log_limit: TokenBucket, on_exit: Callable[[str], None]
+        self, program: ProgramSpec, log_limit: TokenBucket, on_exit: Callable[[str], None]
     ) -> None:
         self._program, self._log_limit, self._on_exit = program, log_limit, on_exit
         self._kept = program.has_children or not has_death_signal()
@@ -134,7 +134,7 @@ class Process:
             self._loop.call_soon_threadsafe(self._reaped)
 
     def _reaped(self) -> None:
-        """Finish once the pipes have given up what they held, or shortly if they do not."""
+        """Finishes once the program's last output has been read, or after a short wait for it."""
         self._exited = True
         self._loop.call_later(LAST_WORDS_S if self._outputs else 0, self._finish)
 

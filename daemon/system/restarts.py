@@ -10,7 +10,7 @@ LONGEST_RETIREMENT_S = 300.0
 
 @dataclass
 class Restarts:
-    """Counts failures since the program was last of use, so one that keeps working is kept."""
+    """Counts a program's failures since it last did useful work."""
 
     failures: int = 0
     retirements: int = 0
@@ -19,9 +19,9 @@ class Restarts:
         self.failures = self.retirements = 0
 
     def failed(self, *, ever_ready: bool) -> tuple[float, bool]:
-        """Seconds to wait, and whether it is retired meanwhile.
+        """Records a failure. Returns the seconds to wait, and whether the program is retired.
 
-        What has never booted will not do better at once. What has, gets the budget.
+        A program that has never booted is retired at once. One that has gets BUDGET tries.
         """
         self.failures += 1
         if ever_ready and self.failures < BUDGET:

@@ -14,7 +14,7 @@ from subprocess import DEVNULL, PIPE, Popen
 from .tether import tethered
 
 SCORER = (sys.executable, "-P", "-m", "turnout.scorers")
-"""It takes one more argument, or else reads that as its first line."""
+"""The built-in scorer's command. Its assignment is a last argument, or else its first line."""
 
 _spares: list[Popen[bytes]] = []
 

@@ -13,7 +13,7 @@ from ...router.policy.target import Target
 from ..system.clock import Clock
 from ..system.logs import log
 from ..system.managed import Lifecycle, Managed, State
-from ..system.process import Program
+from ..system.process import ProgramSpec
 from .address import Address
 from .client import Client
 
@@ -50,7 +50,7 @@ class Launch:
         env = {key: value for key, value in os.environ.items() if key not in OWN_KEYS}
         env |= {key: os.path.expanduser(value) for key, value in target.env.items()}
         command = [os.path.expanduser(word) for word in target.command]
-        program = Program(
+        program = ProgramSpec(
             name, command, env, has_children=True, last_lines=LAST_LINES, redact=self._redact
         )
         self.managed = Managed(program, _lifecycle(target), clock, self._changed)

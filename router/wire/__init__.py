@@ -1,4 +1,4 @@
-"""Everything that crosses a pipe or lies on disk. The only part of `router` that scorers import."""
+"""The formats of all that Turnout sends through a pipe or stores on disk."""
 
 from .errors import Code, Json, RequestError, checked, invalid
 from .framing import (

@@ -36,7 +36,7 @@ def invalid(message: str) -> RequestError:
 
 
 def checked(reply: Json) -> Json:
-    """Returns a reply, or raises it if it is an error."""
+    """Returns the reply, or raises RequestError if it is an error reply."""
     if "error" in reply:
         raise RequestError(reply["code"], reply["error"])
     return reply

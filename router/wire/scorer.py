@@ -10,7 +10,7 @@ from .errors import Code, Json
 
 PROTOCOL = 1
 MIN_LIKENESS = 0.1
-"""Below this a request is like no class, unless a policy says otherwise."""
+"""The default likeness below which a request counts as belonging to no class."""
 LONG_DOC = "long_doc"
 
 Client = Literal["chat", "agent", "tools"]
@@ -41,7 +41,7 @@ class Question(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 class Job(msgspec.Struct, omit_defaults=True):
-    """Supervisor to scorer."""
+    """A line from the supervisor to a scorer."""
 
     id: int
     op: Literal["classify", "decide", "logits", "tokens", "ping", "cancel"]
@@ -57,7 +57,7 @@ class Job(msgspec.Struct, omit_defaults=True):
 
 
 class Report(msgspec.Struct, omit_defaults=True):
-    """Scorer to supervisor: that it is ready or cannot be, an answer, or a sign of life."""
+    """A line from a scorer: that it is ready or cannot start, an answer, or a sign of life."""
 
     id: int | None = None
     probabilities: dict[str, float] | None = None
@@ -65,13 +65,13 @@ class Report(msgspec.Struct, omit_defaults=True):
     error: str | None = None
     code: Code = "internal"
     declined: bool = False
-    """Another scorer should take this job. With `ready` false, every job: it has withdrawn."""
+    """Another scorer should take this job. If `ready` is false, this one takes no jobs at all."""
     alive: bool = False
     ready: bool | None = None
     kernels: str | None = None
     precision: str | None = None
     interleaves: bool = False
-    """While it works on typed questions, it answers routes and hears `cancel`."""
+    """The scorer can answer routes, and obey `cancel`, while it works on typed questions."""
     scores: dict[str, float] | None = None
     """From a model trained on outcomes, in place of probabilities: each target's, from 0 to 1."""
     likeness: float | None = None
@@ -92,4 +92,4 @@ class Assignment(msgspec.Struct, frozen=True):
     allow_truncation: bool = False
     max_tokens: int = 4096
     on_trial: bool = False
-    """Nobody named the device, so it withdraws unless it is faster than the CPU."""
+    """`--scorers auto` chose the device, so the scorer withdraws unless it beats the CPU."""

@@ -5,7 +5,7 @@ from typing import Annotated
 import msgspec
 
 MANIFEST_VERSION = 2
-"""In version 1 a classifier's head is linear. In 2 it may be of anchors."""
+"""In version 1 a classifier's head is linear. In version 2 it may be a kernel regression."""
 
 Amount = Annotated[float, msgspec.Meta(ge=0, le=1e12)]
 

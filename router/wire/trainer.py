@@ -28,7 +28,7 @@ class TrainOutcomesRequest(msgspec.Struct, frozen=True, tag=True):
     threads: int
 
 
-class Step(msgspec.Struct, frozen=True, tag=True):
+class StageProgress(msgspec.Struct, frozen=True, tag=True):
     """How far the trainer is through one stage of its work."""
 
     stage: str
@@ -54,5 +54,5 @@ class Failed(msgspec.Struct, frozen=True, tag=True):
     error: str
 
 
-TrainerMessage = Step | Trained | Failed
+TrainerMessage = StageProgress | Trained | Failed
 """One line of the trainer's output: any number of steps, then one of the other two."""

@@ -12,7 +12,7 @@ from safetensors.numpy import save
 
 from ...kernels.ops import Tokens
 from ...kernels.weights import Floats, Stored
-from ...router.wire.trainer import Step, Trained, TrainOutcomesRequest
+from ...router.wire.trainer import StageProgress, Trained, TrainOutcomesRequest
 from ..checkpoint import Checkpoint
 from ..devices import open_cpu
 from ..encoders.modernbert import Config, ModernBert
@@ -29,7 +29,7 @@ LENGTH_EMPHASIS = 0.02
 """The length's variance, as a share of that of all the other features together."""
 
 
-def train(request: TrainOutcomesRequest, report: Callable[[Step], None]) -> Trained:
+def train(request: TrainOutcomesRequest, report: Callable[[StageProgress], None]) -> Trained:
     landmarks, heads = learn(_describe_all(request, report), np.array(request.scores, np.float64))
     tensors: dict[str, Stored] = {
         "landmarks.mean": landmarks.mean,
@@ -75,7 +75,7 @@ def _centres(directions: Floats) -> Floats:
     return centres
 
 
-def _describe_all(request: TrainOutcomesRequest, report: Callable[[Step], None]) -> Floats:
+def _describe_all(request: TrainOutcomesRequest, report: Callable[[StageProgress], None]) -> Floats:
     """Encodes the texts in the precision that serving will use."""
     encoder, texts = Path(request.encoder_folder), request.texts
     config = Config.read(encoder / "config.json")
@@ -86,5 +86,5 @@ def _describe_all(request: TrainOutcomesRequest, report: Callable[[Step], None])
     for batch in token_batches([Tokens(read(text)) for text in texts]):
         parts.append(describe(program(batch), texts[done : done + len(batch)]))
         done += len(batch)
-        report(Step("encoding", done, len(texts)))
+        report(StageProgress("encoding", done, len(texts)))
     return np.vstack(parts)

@@ -19,7 +19,7 @@ from ...kernels.ops import Graph, Tokens
 from ...kernels.weights import Floats
 from ...router.wire import encode
 from ...router.wire.stored import MANIFEST_VERSION, Manifest
-from ...router.wire.trainer import Step, Trained, TrainRequest
+from ...router.wire.trainer import StageProgress, Trained, TrainRequest
 from ..checkpoint import Checkpoint
 from ..devices import open_cpu
 from ..encoders.modernbert import Config, ModernBert
@@ -48,7 +48,7 @@ class Readout(NamedTuple):
 
 
 class Trainer:
-    def __init__(self, request: TrainRequest, report: Callable[[Step], None]) -> None:
+    def __init__(self, request: TrainRequest, report: Callable[[StageProgress], None]) -> None:
         self._request, self._report = request, report
         encoder = Path(request.encoder_folder)
         self._config = Config.read(encoder / "config.json")
@@ -115,7 +115,7 @@ class Trainer:
             for name, values in program(batch).items():
                 found[int(name)][done : done + len(batch)] = values
             done += len(batch)
-            self._report(Step(stage, done, len(texts)))
+            self._report(StageProgress(stage, done, len(texts)))
         return {Readout(adapter, n): x for n, x in found.items()}
 
     def _int8_passes(self, at: Readout, best: Fit, x: Floats, rows: Labels) -> bool:

@@ -14,7 +14,7 @@ from ...errors import SetupError
 
 class Input(NamedTuple):
     descriptor: int
-    """It gives lines."""
+    """A descriptor from which the input can be read as JSON lines."""
     is_document: bool
 
 

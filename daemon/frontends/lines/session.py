@@ -20,7 +20,7 @@ MAX_UNREAD_BYTES = 16 << 20
 class PendingLine:
     permit: Permit
     echo: Json | None = None
-    """The line's id, if it has one. Its reply may then overtake others."""
+    """The line's id, if it has one. Its reply then need not wait for earlier ones."""
     reply: bytes | None = None
 
 
@@ -54,7 +54,7 @@ class Session:
         self._advance()
 
     async def run(self) -> None:
-        """Until the input has ended and all of it is answered, or nobody is listening."""
+        """Returns once all the input has been answered, or the reader of the replies has gone."""
         self._advance()
         await self._finished.wait()
         if (error := self._sink.error) and not isinstance(error, ConnectionError):

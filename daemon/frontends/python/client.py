@@ -1,4 +1,4 @@
-"""Turnout inside a Python program. The scorers are processes of their own, unless `in_process`."""
+"""Router and AsyncRouter, which run Turnout inside a Python program."""
 
 import asyncio
 import json
@@ -76,7 +76,7 @@ class _Client:
 
 
 class Router(_Client):
-    """For blocking code. Any number of threads may share one."""
+    """A router for blocking code. Any number of threads may share one."""
 
     def __enter__(self) -> Self:
         try:
@@ -90,7 +90,7 @@ class Router(_Client):
         self.close()
 
     def start(self) -> None:
-        """The first request does this, if nothing else has."""
+        """Starts the scorers now. Otherwise the first request starts them."""
         _result(self._submit(Embedded.start))
 
     def close(self) -> None:

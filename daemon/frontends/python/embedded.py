@@ -36,7 +36,7 @@ class Embedded:
         return asyncio.run_coroutine_threadsafe(self._ask(line), self._loop)
 
     def close(self) -> None:
-        """Begins to close, at most once. After a fork it is the parent's, and is left alone."""
+        """Begins to close. In a forked process it does nothing, since the parent owns the loop."""
         if self.pid == os.getpid():
             self._loop.call_soon_threadsafe(self._closing.set)
 

@@ -14,7 +14,7 @@ from pkgutil import resolve_name
 import psutil
 
 from .... import __version__
-from ....config.devices import DEVICES, Device, Driver
+from ....config.devices import DEVICES, DeviceKind, Driver
 from ...core.service import Service
 from ...errors import SetupError
 from ...models import hub
@@ -80,7 +80,7 @@ def _kernels() -> str:
     return "the C extension is built" + (f"; TURNOUT_KERNELS forces {forced}" if forced else "")
 
 
-def _presence(device: Device, driver: Driver) -> str:
+def _presence(device: DeviceKind, driver: Driver) -> str:
     software = f"{driver.title} is installed"
     if not find_spec(driver.module):
         software = f"no {driver.title} ({driver.extra})"
@@ -89,7 +89,7 @@ def _presence(device: Device, driver: Driver) -> str:
     return f"{resolve_name(device.counter)() or 'no'} {device.hardware} found; {software}"
 
 
-def _adapters(device: Device, driver: Driver) -> list[str]:
+def _adapters(device: DeviceKind, driver: Driver) -> list[str]:
     if not (driver.lister and find_spec(driver.module)):
         return []
     command = [sys.executable, "-P", "-m", driver.lister]

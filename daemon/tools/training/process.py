@@ -8,7 +8,13 @@ import msgspec
 
 from ....router.conversation.wrappers import Wrappers
 from ....router.wire import Json, encode
-from ....router.wire.trainer import Failed, Step, Trained, TrainOutcomesRequest, TrainRequest
+from ....router.wire.trainer import (
+    Failed,
+    StageProgress,
+    Trained,
+    TrainOutcomesRequest,
+    TrainRequest,
+)
 from ...errors import SetupError
 from ...system.tether import tethered
 from ..datasets.tables import BadFile
@@ -39,8 +45,8 @@ def run_trainer(request: TrainRequest | TrainOutcomesRequest) -> Trained:
             for line in trainer.stdout:
                 if not line.endswith(b"\n"):  # it was killed while writing
                     break
-                message = msgspec.json.decode(line, type=Step | Trained | Failed)
-                if isinstance(message, Step):
+                message = msgspec.json.decode(line, type=StageProgress | Trained | Failed)
+                if isinstance(message, StageProgress):
                     progress(message.stage, message.done, message.total)
                 else:
                     outcome = message
