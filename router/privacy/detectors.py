@@ -22,10 +22,12 @@ def _exception(name: str) -> re.Pattern[str]:
 NOT_A_SECRET, HARMLESS_NAME, CODE = map(_exception, ("values", "names", "code"))
 COMMON_WORDS = re.compile(rf"(?i)[\W_]*(?:(?:{_exception('words').pattern})[\W_]*){{1,6}}")
 PASSWORD_NAME = re.compile(
-    r"pass(?:word|wd|phrase)|(?<![a-z])(?:pass|pwd?|psk|secret)(?![a-z])|pass$"
+    r"pass(?:wor[dt]|wd|phrase)|(?<![a-z])(?:pass|pwd?|psk|secret)(?![a-z])|(?:pass|pw)$"
+    r"|contraseña|mot_de_passe|senha|[^\0-\x7f]$"
 )
 PROSE = ("password", "pass", "secret", "passphrase")
-NAME_END = re.compile(rb"[\w.-]*")
+# It reads backwards, and takes in the first word of "API key".
+NAME_END = re.compile(rb"(?i) (?:ipa|ssecca|terces)|[\w.-]*")
 WORD = re.compile(r"[A-Z]?[a-z]{2,}|[A-Z]{3,}(?![a-z])")
 UNPRONOUNCEABLE = re.compile(
     r"[^aeiouy]{5}|^[^aeiouy]+$|q[^ul]|[jvx][^aeiouypct]|[^aeioubdn]j|.{24}"
@@ -46,7 +48,8 @@ class Detector(NamedTuple):
 
 
 def _token(match: Any) -> Iterator[str]:
-    yield _text(match[1])
+    if b"x" * 8 not in match[1].lower():  # which is a blank to fill in
+        yield _text(match[1])
 
 
 def _opaque(match: Any) -> Iterator[str]:
@@ -63,15 +66,16 @@ def _assignment(match: Any) -> Iterator[str]:
     name_start = NAME_END.match(match.string[max(match.start() - 40, 0) : match.start()][::-1])
     assert name_start
     written, joint, value = _text(name_start[0][::-1] + match[1]), match[2], _text(match[3])
-    name = re.sub(r"(?<=[a-z])(?=[A-Z])|[.-]", "_", written).lower().strip("_")
+    name = re.sub(r"(?<=[a-z])(?=[A-Z])|[ .-]", "_", written).lower().strip("_")
     if HARMLESS_NAME.search(name):
         return
     # In an environment file the value is the rest of the line, and is never an expression.
     in_environment = joint == b"=" and written.isupper() and not value.endswith((",", ";", ")"))
+    is_default = written.isupper() and not value.isupper()  # as in getenv("PASSWORD", "...")
     if quoted := value[0] in "\"'":
         value = value[1:-1]
     elif not in_environment:
-        value = value.partition("</")[0].lstrip("`")
+        value = value.partition("</")[0].lstrip("`").removesuffix("}" * (joint == b":-"))
         if CODE.match(value[:HEAD_CHARS]) and not _alternates(value):
             return
         value = SURROUNDINGS.split(value, maxsplit=1)[0]
@@ -79,7 +83,7 @@ def _assignment(match: Any) -> Iterator[str]:
         return
     if not PASSWORD_NAME.search(name) or len(value) > HEAD_CHARS:
         found = _could_be_key(value, shortest=32 if name in ("key", "sig", "signature") else 16)
-    elif joint.strip(b"\"' ,(") or written.startswith("--") or name not in PROSE:
+    elif joint.strip(b"\"' ,(") or name not in PROSE or written[0] == "-" or is_default:
         found = _could_be_password(value, sure=in_environment or (quoted and written.isupper()))
     else:  # A plain word with no sign after it may be part of a sentence or a list.
         found = _could_be_key(value, shortest=8)

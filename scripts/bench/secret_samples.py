@@ -3,11 +3,12 @@
 import base64
 import json
 import random
+import re
 import string
 import subprocess
 import tempfile
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -114,6 +115,13 @@ KEY_PLACES = [
     ("sh", "deploy --region eu --api-key § --yes"),
     ("ps1", '$env:SERVICE_TOKEN = "§"'),
     ("xml", '<add key="ApiKey" value="§" />'),
+    ("plist", "<key>APIKey</key>\n<string>§</string>"),
+    ("json", '{"name": "API_KEY", "value": "§"}'),
+    ("md", "| API key | § |"),
+    ("md", "**API key:** `§`"),
+    ("mk", "AUTH_TOKEN ?= §"),
+    ("sh", "tracker login §"),
+    ("env", "GH_PAT=§"),
 ]
 BEARER_PLACES = [
     ("http", "GET /v1/me HTTP/1.1\nHost: api.example\nAuthorization: Bearer §"),
@@ -146,6 +154,15 @@ PASSWORD_PLACES = [
     ("sh", "registry login --username ci --password '§'"),
     ("conf", "port 6379\nrequirepass §"),
     ("netrc", "machine files.example login ops password §"),
+    ("txt", 'the database password is "§"'),
+    ("txt", "Passwort: §"),
+    ("java", 'DriverManager.getConnection(url, "app", "§")'),
+    ("sh", "docker login -u ci -p § registry.example"),
+    ("sh", 'echo "app:§" | chpasswd'),
+    ("sh", "DB_PASSWORD=${DB_PASSWORD:-§}"),
+    ("ps1", 'ConvertTo-SecureString "§" -AsPlainText'),
+    ("py", 'os.getenv("PASSWORD", "§")'),
+    ("conf", "bindpw §"),
     ("pgpass", "db.example:5432:shop:reader:§"),
 ]
 KEY_COMMANDS = [
@@ -171,6 +188,28 @@ def private_keys() -> Iterator[Sample]:
             ("diff", "".join(f"-{line}\n" for line in lines)),
         ]:
             yield Sample("Private keys", suffix, text, body)
+
+
+BLANK = re.compile(
+    r"(?i)(<)?\byour(?(1)[-_ ]|[-_])(?:[a-z]+(?(1)[-_ ]|[-_])){0,3}?"
+    r"(?:api_?key|key|token|secret|(password))(?:[-_]here)?\b(?(1)>)(?![-<])"
+)
+
+
+def in_blanks(texts: Iterable[tuple[str, str]]) -> Iterator[Sample]:
+    """Other people's examples, with a secret where each says `your-api-key` or the like.
+
+    `texts` are suffixes and contents. A line that several of them share is used once.
+    """
+    seen = set()
+    for suffix, text in texts:
+        for blank in BLANK.finditer(text):
+            before = text[max(blank.start() - 200, 0) : blank.start()]
+            after = text[blank.end() : blank.end() + 200].partition("\n")[0]
+            if (line := before.rpartition("\n")[2].strip() + after.strip()) not in seen:
+                seen.add(line)
+                secret = rng.choice(PASSWORDS if blank[2] else KEYS)()
+                yield Sample("In others' examples", suffix, f"{before}{secret}{after}\n", secret)
 
 
 def samples() -> Iterator[Sample]:

@@ -3,8 +3,9 @@
     secrets_found.py DETECT_SECRETS FOLDER...
 
 DETECT_SECRETS is the path of that program. The ordinary files are a sample from the folders:
-source, lock files, and the logs of any git repositories. Turnout catches a secret if no eight
-characters of it in a row are left. detect-secrets catches it if it reports anything in the file.
+source, lock files, and the logs of any git repositories. Their examples with a blank for a key are
+filled in too. Turnout catches a secret if no eight characters of it in a row are left.
+detect-secrets catches it if it reports anything in the file.
 """
 
 import json
@@ -16,12 +17,13 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from results import Cell, record
-from secret_samples import Sample, samples
+from secret_samples import Sample, in_blanks, samples
 
 from turnout.router.privacy import Mask, Scanner
 
 SOURCE = {".py", ".js", ".ts", ".c", ".h", ".pm", ".sh", ".go", ".rs", ".yml", ".yaml", ".toml"}
-LOCKS = ("*.lock", "*-lock.json", "*-lock.yaml", "go.sum")
+LOCKS = (".lock", "-lock.json", "-lock.yaml", "go.sum")
+MANUALS = {".md", ".rst", ".txt", ".py", ".pod", ".yml", ".yaml", ".example"}
 MOST_FILES, LARGEST_FILE, PIECE_LINES = 3000, 100_000, 400
 SCANNER = Scanner()
 
@@ -56,13 +58,19 @@ def pieces(kind: str, text: str) -> Iterator[Sample]:
         yield Sample(kind, "txt", "".join(lines[start : start + PIECE_LINES]), "")
 
 
-def ordinary(folders: Sequence[Path]) -> Iterator[Sample]:
-    paths = sorted(path for folder in folders for path in folder.rglob("*") if path.is_file())
-    source = [p for p in paths if p.suffix in SOURCE and 0 < p.stat().st_size < LARGEST_FILE]
-    for path in random.Random(0).sample(source, min(len(source), MOST_FILES)):
+def examples(paths: Sequence[Path]) -> Iterator[Sample]:
+    manuals = (path for path in paths if path.suffix in MANUALS or path.name == "METADATA")
+    texts = ((path.suffix[1:] or "md", path.read_text(errors="replace")) for path in manuals)
+    return in_blanks((suffix, text) for suffix, text in texts if "your" in text.lower())
+
+
+def ordinary(folders: Sequence[Path], paths: Sequence[Path]) -> Iterator[Sample]:
+    sized = ((path, path.stat().st_size) for path in paths if path.suffix in SOURCE)
+    distinct = {(path.name, size): path for path, size in sized if 0 < size < LARGEST_FILE}
+    for path in random.Random(0).sample([*distinct.values()], min(len(distinct), MOST_FILES)):
         yield Sample("Source files", path.suffix[1:], path.read_text(errors="replace"), "")
     for path in paths:
-        if any(map(path.match, LOCKS)):
+        if path.name.endswith(LOCKS):
             yield from pieces("Lock files", path.read_text(errors="replace"))
     for folder in folders:
         if (folder / ".git").exists():
@@ -84,7 +92,9 @@ def table(every: Sequence[Sample], peer: str, heading: str) -> list[dict[str, Ce
 
 
 if __name__ == "__main__":
-    peer, *folders = sys.argv[1:]
+    peer, folders = sys.argv[1], [*map(Path, sys.argv[2:])]
+    paths = sorted(path for folder in folders for path in folder.rglob("*") if path.is_file())
     record("secrets-caught", table([*samples()], peer, "Made-up secrets caught"))
-    files = [*ordinary([Path(folder) for folder in folders])]
+    record("secrets-in-examples", table([*examples(paths)], peer, "Made-up secrets caught")[:1])
+    files = [*ordinary(folders, paths)]
     record("secrets-mistaken", table(files, peer, "Ordinary texts changed or reported"))

@@ -15,7 +15,7 @@ const SOURCES = {
   gate: "Its length or shape gave the class",
   fallback: "The model did not answer, so it got the fallback class",
   named: "It names its target, so it needs no class",
-  stored: "It continues what one target stores, so it needs no class",
+  stored: "It continues an earlier request, whose class it keeps",
 };
 
 let targets = [];
@@ -169,7 +169,7 @@ function targetCard(target, budgets) {
     target.hosted && (target.priced ? "hosted" : "hosted, no price"),
   ];
   const replicas = (target.replicas ?? []).map(({ url, state }) =>
-    state === "up" ? el("p.quiet", url) : el(`p.${TONES[state]}`, `${url} is ${state}`),
+    state === "up" ? el("p.quiet", url) : el(`p.${TONES[state]}`, `${url} (${state})`),
   );
   const load = el(
     "dl",
