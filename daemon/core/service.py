@@ -152,6 +152,14 @@ class Service:
             decision or await self.classifier.classify(policy, reading, permit, deadline_ms)
         )
 
+    async def before_select(self, context: Context, size: int) -> None:
+        """Does on another thread the one part of selecting that grows with the body."""
+        constraints = context.constraints
+        if size >= 2 * LARGE_BYTES and constraints.may_need_translation(
+            context.policy, self.health
+        ):
+            await offload(size, constraints.read_for_translation)
+
     def select(self, context: Context) -> list[Choice]:
         """The select phase. Raises NoTarget."""
         if self.budgets and not context.reading.endpoint.counts:
@@ -236,7 +244,7 @@ class Service:
     def _dispatch(self, request: ReadRoute | Decide | Control, permit: Permit) -> ReplyOrWait:
         if isinstance(request, ReadRoute):
             context = request.context
-            known = not self.affinity and (
+            known = not (self.affinity or permit.size >= LARGE_BYTES) and (
                 context.constrain() or self.classifier.known(context.policy, context.reading)
             )
             if not known:
@@ -252,6 +260,7 @@ class Service:
     ) -> Json:
         try:
             await self.classify(request.context, permit, request.route.deadline_ms)
+            await self.before_select(request.context, permit.size)
             return self._route(request, logged)
         except Exception as error:
             return self._error_reply(error) | _explanation(request, [])

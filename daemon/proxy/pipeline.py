@@ -131,6 +131,7 @@ class Proxy:
             context.client.watch(keep_alive=True)
         try:
             while True:
+                await self._service.before_select(context, len(context.data or b""))
                 choices = self._select(context)
                 replicas, familiar = pick_replicas(context, self._pool, choices)
                 if not replicas:

@@ -25,8 +25,9 @@ async def prepare(context: ProxyContext, exchange: Exchange, health: TargetHealt
     refused = [hint for hint in hints if health.lacks(exchange.replica.name, hint)]
     exchange.dropped = (*target.drop_fields, *refused)
     size, span = len(context.data or b""), context.turns_span
-    rewritten = exchange.api != context.endpoint.api or _foreign(context, exchange)
-    work = size if rewritten or not span else size - (span[1] - span[0])
+    work = size - (span[1] - span[0]) if span and not _foreign(context, exchange) else size
+    if exchange.api != context.endpoint.api:  # it has been read, and need only be written
+        work = size // 2
     if exchange.mask:  # searching a body is several times as quick as reading it
         work = max(work, size // 8)
     return await offload(work, _prepare, context, exchange)
@@ -93,9 +94,10 @@ def _translated(
     from ...router.apis.translation import Translator  # only some users need it
 
     target, reading = exchange.replica.target, context.reading
-    translator = context.constraints.translator
-    if not translator or len(data) > LARGEST_BYTES:  # selection saw only the outline of a huge body
+    if len(data) > LARGEST_BYTES:  # selection saw only the outline of a huge body
         translator = Translator(context.endpoint, decode(data))
+    else:
+        translator = context.constraints.read_for_translation()
     translation = exchange.translation = translator.translate(
         exchange.api,
         id=context.row.id or "",

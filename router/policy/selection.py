@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from enum import Enum, auto
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 import msgspec
@@ -86,6 +87,23 @@ class Constraints(msgspec.Struct):
     """The targets and APIs for which this request has found no route."""
     translator: "Translator | None" = None
     """The body as it was read for translation, once some target has needed that."""
+
+    def is_spoken(self, name: str, target: Target, health: TargetHealth, api: ApiName) -> bool:
+        missing = (name, api) in self.missing_apis or health.lacks(name, api)
+        return api in target.apis and not missing
+
+    def may_need_translation(self, policy: Policy, health: TargetHealth) -> bool:
+        if not (self.endpoint and self.endpoint.translatable):
+            return False
+        api, targets = self.endpoint.api, policy.targets.items()
+        return not all(self.is_spoken(name, target, health, api) for name, target in targets)
+
+    def read_for_translation(self) -> "Translator":
+        from ..apis.translation import Translator  # slow to import
+
+        assert self.endpoint
+        self.translator = self.translator or Translator(self.endpoint, self.body)
+        return self.translator
 
 
 class Choice(NamedTuple):
@@ -205,23 +223,17 @@ class Selector:
         if not target.url:
             return Refusal("it has no url")
 
-        def speaks(api: ApiName) -> bool:
-            missing = (name, api) in constraints.missing_apis or self._health.lacks(name, api)
-            return api in target.apis and not missing
-
+        speaks = partial(constraints.is_spoken, name, target, self._health)
         if speaks(endpoint.api):
             return endpoint.api
         lacking = f'"{endpoint.api}" is not among its apis'
         if not (target.translate and endpoint.translatable):
             return Refusal(lacking, Cause.API)
-        from ..apis.translation import Translator, translations  # slow to import
+        from ..apis.translation import translations  # slow to import
 
         obstacle = None
         for api in filter(speaks, translations(endpoint)):
-            constraints.translator = constraints.translator or Translator(
-                endpoint, constraints.body
-            )
-            if not (obstacle := constraints.translator.obstacle(api)):
+            if not (obstacle := constraints.read_for_translation().obstacle(api)):
                 return api
         return Refusal(f"{lacking}, and {obstacle}" if obstacle else lacking, Cause.API)
 

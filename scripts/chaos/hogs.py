@@ -28,7 +28,9 @@ from serving import serve
 
 LONGEST_WAIT_MS = 250
 ROOM, VALUES, STRUCTURES = MAX_LINE_BYTES - 1000, MAX_VALUES - 100, MAX_STRUCTURES - 100
+MESSAGES = "/v1/messages"
 CHAT, ROUTE, TYPED = "/v1/chat/completions", "/v1/route", "/v1/systemone"
+ANSWER = b'{"choices":[{"message":{"content":"Hi"},"finish_reason":"stop"}]}'
 HELLO = b'{"role":"user","content":"Hello"}'
 
 
@@ -105,8 +107,9 @@ class Drain(BaseHTTPRequestHandler):
     def do_POST(self) -> None:
         self.rfile.read(int(self.headers["Content-Length"]))
         self.send_response(200)
-        self.send_header("Content-Length", "0")
+        self.send_header("Content-Length", str(len(ANSWER)))
         self.end_headers()
+        self.wfile.write(ANSWER)
 
     def log_message(self, *_: Any) -> None:
         pass
@@ -145,16 +148,23 @@ def hold_up(address: str, server: psutil.Process, path: str, body: bytes) -> tup
 
 
 def waits(*words: str) -> Iterator[tuple[str, float]]:
-    """The policy asks for every kind of reading: a private rule, a context and a new `model`."""
+    """The policy asks for every kind of reading: a private rule, a context and a new `model`.
+
+    The target is hosted, and speaks only chat, so a body sent as Messages is translated too.
+    """
     with ThreadingHTTPServer(("127.0.0.1", 0), Drain) as sink, tempfile.TemporaryDirectory() as tmp:
         threading.Thread(target=sink.serve_forever, daemon=True).start()
         target = {"url": f"http://127.0.0.1:{sink.server_port}", "model": "m", "context": 10**9}
+        target |= {"hosted": True, "apis": ["chat", "completions"]}
         policy = {
             "long_requests": "read",
             "reads": "latest",
             "rules": [{"when": {"contains": "CONFIDENTIAL"}, "class": "private"}],
-            "classes": {"private": {"device": "sink", "only": True}},
-            "targets": {"sink": target},
+            "classes": {
+                "private": {"device": "sink", "only": True},
+                "code": {"device": "sink", "escalate_to": "other"},
+            },
+            "targets": {"sink": target, "other": target},
         }
         (path := Path(tmp, "policy.json")).write_text(json.dumps(policy))
         with serve(path, "--deadline-ms", "60000") as (url, server):
@@ -165,6 +175,8 @@ def waits(*words: str) -> Iterator[tuple[str, float]]:
                 paths = [TYPED] if body.startswith(b'{"questions"') else [CHAT, ROUTE]
                 statuses, ms = zip(*(hold_up(address, server, p, body) for p in paths), strict=True)
                 assert set(statuses) == {413 if name in TOO_LARGE else 200}, (name, statuses)
+                if CHAT in paths:  # as Messages it may be malformed, which is found in translating
+                    ms += (hold_up(address, server, MESSAGES, body)[1],)
                 print(f"{max(ms):5} ms  {name}", flush=True)
                 yield name, max(ms)
         sink.shutdown()
