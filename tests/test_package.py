@@ -10,7 +10,7 @@ from importlib.util import find_spec, resolve_name
 from pathlib import Path
 
 import pytest
-from harness import ROOT, Daemon, eventually, turnout
+from harness import ROOT, Daemon, eventually, fake, refused, turnout
 
 MAY_IMPORT = {
     "config": ("config",),
@@ -22,6 +22,20 @@ MAY_IMPORT = {
     ),
     "daemon": ("daemon", "router", "config", "__version__"),
 }
+WITHIN_DAEMON = {
+    "errors": (),
+    "settings": (),
+    "system": (),
+    "models": ("system",),
+    "scoring": ("models", "system"),
+    "core": ("scoring", "models", "system"),
+    "targets": ("system",),
+    "proxy": ("core", "targets", "system"),
+    "frontends": ("proxy", "core", "targets", "scoring", "models", "system"),
+    "tools": ("core", "targets", "scoring", "models", "system"),
+    "cli": ("tools", "frontends", "core", "models", "system"),
+}
+"""What each part of daemon/ may import, apart from `errors` and `settings`."""
 IMPURE = {"asyncio", "io", "logging", "numpy", "os", "pathlib", "random", "sys", "time"}
 
 
@@ -42,6 +56,13 @@ def test_imports_run_one_way(layer):
     own = {name for name in found if name.partition(".")[0] == "turnout"}
     assert found and not {name for name in own if not f"{name}.".startswith(allowed)}
     assert layer != "router" or not {name.partition(".")[0] for name in found} & IMPURE
+
+
+def test_imports_run_one_way_within_the_daemon():
+    for path in (ROOT / "daemon").rglob("*.py"):
+        part = path.relative_to(ROOT / "daemon").parts[0].removesuffix(".py")
+        used = {name.split(".")[2] for name in imports(path) if name.startswith("turnout.daemon.")}
+        assert used <= {part, "errors", "settings", *WITHIN_DAEMON.get(part, ())}, path
 
 
 def test_what_the_backends_share_imports_none_of_them():
@@ -70,6 +91,21 @@ def test_the_supervisor_loads_no_numerical_library(encoder):
     assert "/numpy/" in scorer and not any(
         f"/{name}/" in supervisor for name in ("numpy", "tokenizers", "cupy")
     )
+
+
+def test_only_the_proxy_needs_the_extras(policy, tmp_path):
+    extras = ["aiohttp", "genai_prices", "gguf", "jsonschema", "prometheus_client", "ray", "yarl"]
+    (tmp_path / "sitecustomize.py").write_text(
+        f"import sys; sys.modules.update(dict.fromkeys({extras}))\n"
+        "from turnout.daemon.cli import bench, decide, doctor, evaluate, fetch, report, train\n"
+        "print('imported', file=sys.stderr)"
+    )
+    env = {"PYTHONPATH": str(tmp_path)}
+    targets = {"a": {"url": "http://127.0.0.1:1"}, "b": {"url": "https://llm.example"}}
+    flags = *fake(), *policy(classes={"code": {"device": "a", "escalate_to": "b"}}, targets=targets)
+    routed = turnout("route", *flags, "code", env=env)
+    assert routed.stdout == "a\n" and "imported" in routed.stderr
+    assert 'needs the "http" extra' in refused("serve", *flags, env=env)
 
 
 @pytest.mark.parametrize("forced", ["", "numpy"])
@@ -126,6 +162,12 @@ def test_an_installed_copy_routes(encoder, tmp_path, compiler):
     assert routed.stdout.startswith("code")
     assert routed.stderr.count("numpy, which is several times slower") == (not compiler)
     assert (site / "turnout/kernels/_native.abi3.so").exists() == compiler
-    assert len(list(site.glob("turnout/kernels/webgpu/*.wgsl"))) == 4
-    assert len(list(site.glob("turnout/kernels/cuda/*.cu"))) == 2
-    assert (site / "turnout/config/intents.safetensors").exists()
+    assert not [path for path in shipped_files() if not (site / "turnout" / path).exists()]
+
+
+def shipped_files():
+    """Every module and data file of the source folders. C source is compiled, not shipped."""
+    for layer in MAY_IMPORT:
+        for path in (ROOT / layer).rglob("*.*"):
+            if path.suffix not in (".c", ".h", ".so", ".pyc") and path.name[0] != ".":
+                yield path.relative_to(ROOT)
