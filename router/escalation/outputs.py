@@ -21,7 +21,8 @@ REJECTED = re.compile(
 )
 ERROR_FIRST = re.compile(
     r"(?:\[[^\n]*\] Result:|observation:)?[\s{\[\"<]*+(?:(?:tool_use_)?error\b(?!\W*(?:null|false))"
-    r"|failed|fatal|The tool execution failed|apply_patch verification failed)",
+    r"|failed|fatal|could not|cannot|unable to|no replacement"
+    r"|The tool execution failed|apply_patch verification failed)",
     re.IGNORECASE,
 )
 EXIT_STATUS = re.compile(
@@ -32,6 +33,8 @@ FAILED_RUN = re.compile(
     r"|^[\w.]*(?:Error|Exception):|\berror(?:\[\w+\]| \w+\d)?:|^panic:|command not found",
     re.MULTILINE,
 )
+PASSED_RUN = re.compile(r"(?s:.*)^(?=.*\b\d+ pass(?:ed|ing)\b|OK$)", re.MULTILINE)
+"""Up to the last summary of tests. An error before that is one that a test logged."""
 ERROR_LINE = re.compile(r"^E |error|fail|assert|expect|received|panic", re.IGNORECASE)
 NOISE = re.compile(
     r"\b\d[\d.]* ?(?:[mµn]?s|secs?|seconds)\b|\b0x[0-9a-f]+|\d\d:\d\d:\d\d[.\d]*|(?<=\w):\d+"
@@ -75,12 +78,22 @@ def failure_of(step: Step) -> str | None:
     if not status and REJECTED.search(opening):
         return MALFORMED
     if runs and not is_error:
-        # A pipe into `tail` hides the exit status, so a status of 0 does not settle it.
-        is_error = bool(status and status[1] != "0") or bool(FAILED_RUN.search(output))
+        is_error = bool(status and status[1] != "0") or _reports_failure(output)
     if not is_error:
         return None
     lines = output.replace("\\n", "\n").splitlines()
-    return NOISE.sub("", "\n".join(filter(ERROR_LINE.search, lines)) or output)
+    said = [*filter(ERROR_LINE.search, lines)]
+    if runs:  # many commands fail without a word, as a search does, and those are not one failure
+        return NOISE.sub("", "\n".join(said or [command[:HEAD_CHARS], output]))
+    return NOISE.sub("", (said or lines or [""])[0])  # an editor goes on to quote the call
+
+
+def _reports_failure(output: str) -> bool:
+    """A pipe into `tail` hides the exit status, so a status of 0 does not settle it."""
+    if not FAILED_RUN.search(output):
+        return False
+    logged = PASSED_RUN.match(output)
+    return not logged or bool(FAILED_RUN.search(output, logged.end()))
 
 
 def same_output(one: Step, other: Step) -> bool:

@@ -13,7 +13,7 @@ from .user_turns import kind_of_turn
 
 T = TypeVar("T")
 
-REPEATS = 4
+REPEATS, FAILED_REPEATS = 4, 3
 """Of one call with one result, and nothing new in between."""
 LONGEST_CYCLE = 6
 FAILURES, FAILURE_GAP = 4, 12
@@ -61,7 +61,7 @@ class Progress:
                 return "malformed calls"
         elif (times > 1 or failure) and is_waiting(step):
             self._repeats, self._failures = _Repeats(), _Failures()
-        elif times >= REPEATS:
+        elif times >= (FAILED_REPEATS if failure else REPEATS):
             return "repeated call"
         elif self._failures.count(step, failure, FAILURE_GAP) >= FAILURES:
             return "repeated failure"
@@ -105,7 +105,7 @@ class _Failures:
     def count(self, step: Step, failure: str | None, gap: int) -> int:
         if failure is None and not self._last:
             return 0
-        action = step.command or str(step.call[0])
+        action = step.command.partition("\n")[0] or str(step.call[0])  # without a here-document
         before = self._last.pop(action, None)
         if before is not None and before not in (failure, MALFORMED):
             self._streaks.pop(before, None)

@@ -10,23 +10,33 @@ from ..conversation.wrappers import Wrappers
 from ..wire import Json
 from .steps import TEXT_RESULT, text_in
 
-COMPLAINT_CHARS = 120
+COMPLAINT_CHARS = 200
 COMPLAINT = re.compile(
-    r"(?:(?:no|nope|hmm+|ugh|ok|but|sorry|again|and)\W+)*+"
+    r"(?:(?:no|nope|hmm+|ugh|ok(?:ay)?|but|sorry|again|and|wait|actually|well|i think)\W+)*+"
     r"(?:(?:wrong|incorrect|not right|try again)(?:[.,!]|\Z| again| answer)|you're wrong"
     r"|(?:that|this|it|you|(?:your|the) (?:answer|fix|code))(?:'?s| is| was| are)? "
-    r"(?:still |also |again |just )?(?:wrong|incorrect|broken|fail(?:s|ed|ing)|not (?:right"
-    r"|correct|working|fixed|it\b|what I)|(?:does|did)(?:n'?t| not) (?:work|fix|help|compile))"
+    r"(?:still |also |again |just )?(?:wrong|incorrect|broke|fail(?:s|ed|ing)|crashe[sd]"
+    r"|(?:not|(?:is|was|are)n'?t) (?:right|correct|true|working|fixed|it\b|what I)"
+    r"|(?:does|did|could|ha(?:s|ve))(?:n'?t| not) (?:work|fix|help|compile|solve|change)"
+    r"|(?:did|does|changed) nothing|made (?:it|things) worse|made a mistake)"
     r"|(?:(?:does|did)(?:n'?t| not) work|not working)(?:[.,!]|\Z| either)"
-    r"|(?:(?:i'?m|i|it'?s|it|that'?s|that|they|(?:the )?(?:tests?|build|error|bug))(?: is| are)? )?"
-    r"(?:still (?:wrong|incorrect|broken|fail|crash|not\b|no\b|does(?:n'?t| not)|get|see|happen"
-    r"|there|the same|throw|error)|(?:get(?:ting)? |got )?(?:the )?same (?:error|problem|issue)))"
+    r"|nope\W*\Z|no (?:change|luck|difference)\b|nothing (?:has )?changed)"
     r"|.{0,12}?(?:还是(?:不对|不行|错|报错)|^不对|^错了|まだ(?:エラー|動|間違|直)|^違います"
     r"|여전히 안|틀렸|sigue (?:sin|fallando|mal)|está (?:mal|errado)|ainda não funciona"
     r"|ist falsch|immer noch (?:nicht|falsch)|toujours (?:pas|faux)"
     r"|c'est faux|вс[её] ещ[её] не|неправильно|неверно)",
     re.IGNORECASE,
 )
+STILL_WRONG = re.compile(
+    r"\bstill (?:\w+ )?(?:wrong|incorrect|broken|fail|crash|hang|no\b|not\b|(?:is|does|do|ca|wo)n'?t"
+    r"|get(?:s|ting)?\b|see(?:ing)?\b|happen|there\b|throw|error|return|giv|show|say|missing)"
+    r"|\b(?:wrong|incorrect|broken|fail(?:s|ed|ing)|crashe[sd]) again\b|\b(?:error|bug|problem"
+    r"|issue) (?:persists|remains|is back)|\b(?:I already|I just) (?:told you|said)"
+    r"|\bsame (?:error|problem|issue|failure|exception|result|thing)\b(?! (?:for|in|to|with|\w+ing))",
+    re.IGNORECASE,
+)
+"""Says that a fault remains, so it is about the last answer wherever it stands in a turn."""
+CONDITION = re.compile(r"\b(?:if|whether|sure|ensure|verify|should|must)\b", re.IGNORECASE)
 FROM_AGENT = ("Base directory for this skill", "Attached image", "Stop hook feedback", "System:")
 """How a user turn starts when an agent has added it in the middle of its work."""
 QUOTES_USER = re.compile(r"</(?:feedback|user_message)>")
@@ -38,7 +48,9 @@ def kind_of_turn(message: Json) -> Literal["request", "complaint"] | None:
     """None for a follow-up such as "go on", and for a turn that the agent wrote."""
     if not (text := _typed(message)):
         return None
-    if COMPLAINT.match(text[:COMPLAINT_CHARS].replace("’", "'")):
+    start = text[:COMPLAINT_CHARS].replace("’", "'")
+    remains = STILL_WRONG.search(start)
+    if COMPLAINT.match(start) or (remains and not CONDITION.search(start, 0, remains.start())):
         return "complaint"
     return None if is_follow_up(text) else "request"
 

@@ -30,6 +30,15 @@ def misses(n):
     return "edit", {"path": "stock.py", "old": f"y = {n}"}, "Error: the text was not found", True
 
 
+def quotes(n):
+    return *misses(n)[:2], f"Error: the text was not found.\nIt was: y = {n}", True
+
+
+def patches(n, applies):
+    command = {"command": f"apply_patch <<END\n+x = {n}, {applies}\nEND"}
+    return "bash", command, "Done" if applies else "Failed to find the lines", not applies
+
+
 def reads(text):
     return "read_file", {"path": "stock.py"}, text
 
@@ -46,10 +55,19 @@ def reason(shape, steps):
 STUCK = {
     "one call": ([LISTS] * 4, "repeated call"),
     "two calls in turn": ([LISTS, reads("x")] * 4, "repeated call"),
-    "a test run again unchanged": (rounds(4, lambda n: [fails(n)]), "repeated call"),
+    "a test run again unchanged": (rounds(3, lambda n: [fails(n)]), "repeated call"),
     "edits that change nothing": (rounds(4, lambda n: [edits(n), fails(n)]), "repeated failure"),
     "other flags": (rounds(4, lambda n: [fails(n, 3, f"pytest -n{n}")]), "repeated failure"),
     "edits that never apply": (rounds(4, lambda n: [misses(n), reads("x")]), "repeated failure"),
+    "misses that are quoted": (rounds(4, lambda n: [quotes(n)]), "repeated failure"),
+    "misses that are not marked": (
+        rounds(4, lambda n: [(*misses(n)[:2], "Could not find the text")]),
+        "repeated failure",
+    ),
+    "a status hidden by a pipe": (
+        rounds(4, lambda n: [edits(n), fails(n, 3, "pytest | tail")[:3]]),
+        "repeated failure",
+    ),
     "rejected calls": ([REJECTED] * 2, "malformed calls"),
     "complaints": (["That's wrong.", "No, the tests still fail"], "repeated complaint"),
     "complaints in Chinese": (["不对", "还是报错"], "repeated complaint"),
@@ -65,6 +83,13 @@ NORMAL = {
     "searches that find nothing": rounds(
         9, lambda n: [("bash", {"command": f"rg a{n}"}, "", True)]
     ),
+    "commands that fail without a word": rounds(
+        9, lambda n: [("bash", {"command": f"pip list | grep a{n}"}, "Exit code 1", True)]
+    ),
+    "passing tests that log an error": rounds(
+        9, lambda n: [edits(n), (*PASSES[:2], f"ValueError: x\n{PASSES[2]}")]
+    ),
+    "a patch that misses now and then": rounds(9, lambda n: [patches(n, False), patches(n, True)]),
     "a miss now and then": rounds(9, lambda n: [misses(n), edits(n)]),
     "a rejected call now and then": rounds(
         4, lambda n: [REJECTED, edits(n), PASSES, reads(n * "x")]
@@ -91,6 +116,28 @@ def test_a_stuck_task_stays_stuck_until_the_next_task(case):
 @pytest.mark.parametrize("case", NORMAL)
 def test_normal_work_is_not_stuck(case):
     assert {shape: reason(shape, NORMAL[case]) for shape in SHAPES} == dict.fromkeys(SHAPES)
+
+
+def test_a_complaint_is_told_from_a_request_in_like_words():
+    complaints = [
+        "I ran it and the total is still wrong",
+        "The function still returns None for an empty cart",
+        "no, that changed nothing:\n$ make total",
+        "Wait, this just doesn't work. Are you sure about line 3?",
+        "That isn't correct, it should be 42.",
+        "Tried that, same error",
+        "The build failed again with KeyError: 'sku'",
+        "Unfortunately the problem persists after a restart",
+    ]
+    requests = [
+        "Make sure the export still returns a list",
+        "If the import still fails, log the row and go on",
+        "Use the same error handling in the billing module",
+        "Do the same thing for the invoice table",
+        "The search box doesn't work on phones",
+        "Is Pluto still a planet according to the IAU?",
+    ]
+    assert [text for text in complaints + requests if reason("chat", [text, text])] == complaints
 
 
 @pytest.mark.parametrize("shape", ["chat", "responses"])
