@@ -33,6 +33,8 @@ PREAMBLES = (
     "keepalive",
     "ping",
 )
+MAX_NAMESPACE_CHARS = 256
+"""Its name is repeated for each of its tools, so it must not be long."""
 ENDINGS = ("response.completed", "response.incomplete")
 
 
@@ -184,13 +186,14 @@ class Responses(Api):
         )
 
 
-def declared_tools(body: Json) -> Iterator[tuple[Any, Json]]:
+def declared_tools(body: Json) -> Iterator[tuple[str | None, Json]]:
     """Each tool and its namespace's name. Items of the input may add tools to the request's."""
     for holder in (body, *objects(body.get("input"))):
         if holder is body or holder.get("type") in ("additional_tools", "tool_search_output"):
             for tool in objects(holder.get("tools")):
                 if tool.get("type") == "namespace":
-                    yield from ((tool.get("name"), each) for each in objects(tool.get("tools")))
+                    name = str(tool.get("name") or "")[:MAX_NAMESPACE_CHARS]
+                    yield from ((name, each) for each in objects(tool.get("tools")))
                 else:
                     yield None, tool
 

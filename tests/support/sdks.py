@@ -21,7 +21,7 @@ SCHEMA = {
     "additionalProperties": False,
 }
 FUNCTION = {"name": NAME, "description": DESCRIPTION, "parameters": SCHEMA}
-MAX_TOKENS = 64
+MAX_TOKENS = 40
 
 
 class Heard(NamedTuple):

@@ -155,7 +155,7 @@ def read_conversation(fields: Json) -> Request:
 def _tools(body: Body) -> tuple[list[Tool], list[str]]:
     """Those that the model may call by now, and the types of the built-in ones."""
     known = {tool.name or tool.type: tool for tool in body.tools or ()}
-    searches = [name for name, tool in known.items() if str(tool.type).startswith("tool_search")]
+    searches = {name for name, tool in known.items() if str(tool.type).startswith("tool_search")}
     loaded = {name: None for name, tool in known.items() if searches or not tool.defer_loading}
     for message in body.messages:
         for block in () if isinstance(message.content, str) else message.content:

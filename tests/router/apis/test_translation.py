@@ -226,6 +226,12 @@ def test_codexs_tools_make_the_round_trip(patch):
     assert [(f["name"], json.loads(f["arguments"])) for f in made] == [c[1:3] for c in calls]
 
 
+def test_a_long_namespace_is_not_repeated_for_each_tool():
+    tools = [{"type": "function", "name": f"f{n}"} for n in range(100)]
+    body = {"tools": [{"type": "namespace", "name": "n" * 100_000, "tools": tools}]}
+    assert len(str(APIS["responses"].tools(body))) < len(str(body))
+
+
 @pytest.mark.parametrize(
     ("api", "to", "fields", "cause"),
     [
