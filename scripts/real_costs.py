@@ -39,13 +39,13 @@ BODIES = {
     "/v1/responses": {"input": TEXT, "temperature": 0, "max_output_tokens": 12},
     "/api/chat": ASKED | {"options": {"num_predict": 12, "temperature": 0}},
 }
+QUIET = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
 HEADERS = {"Content-Type": "application/json"}
 
 
 def start(*command, path, port, **env):
     """The namespace ends the process when this script exits."""
-    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    process = subprocess.Popen(list(map(str, command)), env=os.environ | env, **quiet)
+    process = subprocess.Popen(list(map(str, command)), env=os.environ | env, **QUIET)
     server = SimpleNamespace(port=port)
 
     def is_up():
@@ -68,6 +68,8 @@ def start_servers(model):
     subprocess.run(
         ["ollama", "create", "smol"], env=os.environ | env, check=True, capture_output=True
     )
+    command = ["ollama", "run", "smol", ""]  # It only loads the model, which may take a while.
+    subprocess.run(command, env=os.environ | env, check=True, stdin=subprocess.DEVNULL, **QUIET)
     return {"llama-server": llama, "ollama": ollama}
 
 

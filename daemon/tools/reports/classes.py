@@ -9,6 +9,8 @@ from .markup import Chart
 from .terminal import percent, snippet, table
 
 WIDEST_MATRIX = 12
+WIDEST_HEADING = 40
+"""With more characters than this, the page turns the names of the columns on end."""
 SUSPECTS_SHOWN, SUSPECT_ABOVE = 10, 0.6
 
 
@@ -110,7 +112,8 @@ def _confusion(scores: Scores) -> str:
             tint = count and 0.12 + 0.5 * count / own.examples
             row += markup.shaded(count, "right" if predicted == label else "wrong", tint)
         rows.append(row + markup.cells([percent(own.accuracy)]))
-    return markup.grid(["", *next(iter(scores.confusion.values())), "accuracy"], rows)
+    heading = ["", *next(iter(scores.confusion.values())), "accuracy"]
+    return markup.grid(heading, rows, "upright" if len("".join(heading)) > WIDEST_HEADING else "")
 
 
 def _coverage(scores: Scores) -> str:

@@ -32,10 +32,10 @@ def shaded(value: object, style: str, share: float) -> str:
     return f'<td class="{style}" style="--share:{share:.0%}">{escape(str(value))}</td>'
 
 
-def grid(heading: Iterable[object], rows_of_cells: Iterable[str]) -> str:
+def grid(heading: Iterable[object], rows_of_cells: Iterable[str], style: str = "") -> str:
     body = "".join(f"<tr>{row}</tr>" for row in rows_of_cells)
     whole = f"<table><tr>{cells(heading, 'th')}</tr>{body}</table>"
-    return f'<div class="scroll">{whole}</div>' if body else "<p>None.</p>"
+    return f'<div class="scroll {style}">{whole}</div>' if body else "<p>None.</p>"
 
 
 def table(rows: Sequence[Iterable[object]]) -> str:

@@ -14,6 +14,10 @@ COSTS = {
     "prices": "Cost is the mean price of the chosen targets, whatever a request's length.",
     None: "There were no prices, so costs are unknown and only quality counts. Give --price.",
 }
+LEGEND = (
+    "Blue is routing, with its 95% interval, and the blue dot is the setting in force. Red is "
+    "routing by length, and the dashed line is a random mix. A numbered dot is one target alone:"
+)
 
 
 def as_text(found: CostQuality, evidence: Evidence | None = None) -> str:
@@ -26,17 +30,19 @@ def as_text(found: CostQuality, evidence: Evidence | None = None) -> str:
 
 
 def as_page(found: CostQuality, title: str, evidence: Evidence | None = None) -> str:
-    classes = curve = ""
+    classes = chart = curve = ""
     if evidence:
         content = markup.table(_classes(evidence)) + markup.cells(_advice(evidence), "p")
         classes = markup.section("By class, beside the best target", content)
+    if found.costs_from:
+        legend = f"<p>{LEGEND}</p><ol>{markup.cells(found.targets, 'li')}</ol>"
+        chart = markup.section("Quality against cost", _chart(found) + legend)
     if found.curve:
         curve = markup.section("Other weights", markup.table(_curve(found, every=1)))
     sections = markup.fill(
         "outcomes.html",
         classes=classes,
-        chart=_chart(found),
-        legend=markup.cells(found.targets, "li"),
+        chart=chart,
         rivals=markup.table(_rivals(found)),
         notes=markup.cells(_notes(found), "p"),
         shares=markup.shares(found.routed.shares),
@@ -140,8 +146,7 @@ def _chart(found: CostQuality) -> str:
     bounds += [point.by_length.value for point in points]
     low = math.floor(min(bounds) * 25) / 25  # in steps that four equal parts keep whole
     high = max(low + 0.04, math.ceil(max(bounds) * 25) / 25)
-    across = "cost, as a share of the dearest target's" if found.costs_from else "cost is unknown"
-    chart = markup.Chart(across, "quality", low, high)
+    chart = markup.Chart("cost, as a share of the dearest target's", "quality", low, high)
     chart.band([(p.cost, *p.quality.interval) for p in points])
     cheapest = min(found.targets.values(), key=lambda own: (own.cost, -own.quality.value))
     mixes = {own.cost: own.quality.value for own in (cheapest, best)}
