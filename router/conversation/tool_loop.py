@@ -35,7 +35,7 @@ def _is_in_loop(item: Any) -> bool:
         return kind_of(item).endswith(LOOP_ITEMS)
     if role != "user" or type(blocks := item.get("content")) is not list:
         return False
-    for block in blocks:  # noqa: SIM110 - `all` takes three times as long here
+    for block in blocks:  # `all` would take three times as long here
         if type(block) is not dict or block.get("type") != "tool_result":
             return False
     return True
