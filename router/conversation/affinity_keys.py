@@ -11,7 +11,7 @@ import msgspec
 
 from ..cache import digest
 from ..wire import Json
-from .bodies import joined_text, listed, text_of, turns
+from .bodies import DOCUMENTS, document_data, joined_text, kind_of, listed, text_of, turns
 
 FIRST_TURNS = 24
 EDGE_CHARS = 512
@@ -111,11 +111,18 @@ def _ends_of(line: str) -> tuple[bytes, ...]:
 def prefix_keys(body: Json) -> list[bytes]:
     so_far, keys = blake2b(digest_size=16), []
     for role, parts in islice(turns(body), FIRST_TURNS):
-        if role == "user" and (texts := [*filter(None, map(text_of, parts[:MOST_PARTS]))]):
-            edges = [f"{text[:EDGE_CHARS]}{text[EDGE_CHARS:][-EDGE_CHARS:]}" for text in texts]
+        if role == "user" and (texts := [*filter(None, map(_identity, parts[:MOST_PARTS]))]):
+            edges = [f"{text[:EDGE_CHARS]}{text[-EDGE_CHARS:]}" for text in texts]
             so_far.update("\0".join(edges).encode())
             keys.append(so_far.digest())
     return keys[::-1]
+
+
+def _identity(part: Any) -> str | None:
+    """Many conversations begin "Summarise this", and differ only in the document."""
+    if type(part) is dict and kind_of(part) in DOCUMENTS:
+        return document_data(part)
+    return text_of(part)
 
 
 def _session_ids(body: Json, headers: Iterable[tuple[str, str]]) -> list[str]:

@@ -19,6 +19,7 @@ DOCUMENTS = frozenset({"document", "file", "input_file"})
 OUTPUT_LIMITS = ("max_completion_tokens", "max_output_tokens", "max_tokens", "n_predict")
 
 TURN_FIELDS = ("messages", "input", "prompt")
+DATA_FIELDS = ("file_data", "data", "file_id", "file_url", "url")
 MEDIA_FIELDS = ("media_type", "mime_type", "mimeType", "format")
 
 Turn = tuple[str, list[Any]]
@@ -80,6 +81,12 @@ def document_text(part: Json) -> str | None:
         return joined_text(listed(source.get("content")))
     media, data = _payload(source)
     return decoded(data) if data and is_textual(media) else None
+
+
+def document_data(part: Json) -> str:
+    """An attached document as it was sent, or else its id or address."""
+    source = _source(part)
+    return next((data for field in DATA_FIELDS if isinstance(data := source.get(field), str)), "")
 
 
 def declared_media(holder: Json) -> str:

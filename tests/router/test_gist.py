@@ -38,3 +38,12 @@ def test_a_later_step_is_not_read_again_unless_the_policy_has_changed():
     gist, later = read_gist(POLICY, {"messages": items}), {"messages": items + STEPS[0]}
     assert read_gist(POLICY, later, gist) is gist
     assert read_gist(compile_policy('{"classes": {}}', ["code", "prose"]), later, gist) is not gist
+
+
+def test_conversations_that_differ_only_in_a_document_have_different_keys():
+    def keys(data):
+        parts = [{"type": "text", "text": "Summarise this."}]
+        parts.append({"type": "file", "file": {"file_data": f"data:text/plain;base64,{data}"}})
+        return read_gist(POLICY, {"messages": [{"role": "user", "content": parts}]}).prefixes
+
+    assert keys("b25l") == keys("b25l") != keys("dHdv")
