@@ -2,10 +2,12 @@
 
 import json
 import os
+import secrets
 import threading
 
 import pytest
-from harness import DATA
+from dialects import REQUESTS
+from harness import DATA, Server, call, chat, fake
 
 from turnout import SetupError
 from turnout.daemon.proxy import recorder
@@ -30,6 +32,45 @@ def test_a_request_is_one_line_that_only_the_owner_can_read(tmp_path):
     stored = (DATA / "formats/recordings-v1.jsonl").read_bytes().splitlines()[0]
     assert json.loads(line).keys() == json.loads(stored).keys()
     assert path.stat().st_mode & 0o777 == 0o600
+
+
+PATHS = {
+    "chat": "/v1/chat/completions",
+    "messages": "/v1/messages",
+    "responses": "/v1/responses",
+    "gemini": "/v1beta/models/turnout:generateContent",
+    "ollama": "/api/chat",
+}
+
+
+def test_serve_records_whole_requests_with_no_secret_and_none_that_is_private(
+    backends, policy, tmp_path
+):
+    """The target is local and secrets are allowed, so only the recorder has cause to mask."""
+    key, home, path = f"ghp_{secrets.token_hex(18)}", backends[0], tmp_path / "recorded.jsonl"
+    flags = policy(
+        secrets="allow",
+        classes={name: {"device": "a", "only": True} for name in ("private", "prose")},
+        rules=[{"when": {"contains": "CONFIDENTIAL"}, "class": "private"}],
+        targets={"a": {"url": home.url, "apis": ["chat"]}},
+    )
+
+    def read_file(api, text):
+        turns = [("user", "code", 0), ("assistant", "", [("c1", "read", {"path": ".env"}, text)])]
+        return REQUESTS[api]("Be brief.", turns, ["read"]) | {"model": "auto", "stream": False}
+
+    thinking = [{"type": "thinking", "thinking": f"It is {key}", "signature": "c2ln"}]
+    with Server(*flags, *fake(), "--record", path, "--record-share", 1) as server:
+        for api, route in PATHS.items():
+            for text in (f"TOKEN={key}", "CONFIDENTIAL"):
+                assert call(server, route, read_file(api, text)).status == 200
+        for body in (chat("prose"), chat("prose", model="a"), chat("code", thinking, "code")):
+            assert call(server, PATHS["messages"], body).status == 200
+    recorded = path.read_text()
+    assert not any(word in recorded for word in (key, "CONFIDENTIAL", "prose"))
+    lines = [*map(json.loads, recorded.splitlines())][: len(PATHS)]
+    assert [(line["api"], line["class"]) for line in lines] == [(api, "code") for api in PATHS]
+    assert all("TOKEN=" in str(line) and line["body"]["tools"] for line in lines)
 
 
 def test_the_file_and_the_queue_are_bounded(tmp_path, monkeypatch, caplog):
