@@ -53,8 +53,10 @@ class Database(Protocol):
 
 
 def default_state_file(policy: Path) -> Path:
-    home = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
-    name = hashlib.sha256(os.fsencode(policy.absolute())).hexdigest()[:16]
+    """The same from any working folder. Links are not followed, as a deployment repoints them."""
+    if not os.path.isabs(home := os.environ.get("XDG_STATE_HOME", "")):
+        home = os.path.expanduser("~/.local/state")
+    name = hashlib.sha256(os.fsencode(os.path.abspath(policy))).hexdigest()[:16]
     return Path(home, "turnout", f"{name}.sqlite")
 
 
@@ -178,6 +180,9 @@ class SqliteDatabase:
 
     def __init__(self, path: Path | None) -> None:
         if path:
+            path = path.absolute()  # to SQLite, a name such as `:memory:` is not a file's
+            if path.exists() and not path.is_file():
+                raise sqlite3.DatabaseError("it is not a regular file")
             path.parent.mkdir(0o700, parents=True, exist_ok=True)
             path.touch(0o600)
         db = self._db = sqlite3.connect(path or ":memory:", LOCK_WAIT_S, check_same_thread=False)

@@ -1,19 +1,21 @@
 """The state file: what it keeps, who shares it, and what it refuses to open."""
 
 import asyncio
+import os
 import shutil
 import signal
 import sqlite3
 import subprocess
 import sys
 from contextlib import asynccontextmanager, closing
+from pathlib import Path
 
 import pytest
 from harness import DATA
 
 from turnout import RequestError, SetupError
 from turnout.daemon.core import state
-from turnout.daemon.core.state import TABLES, StateFile
+from turnout.daemon.core.state import TABLES, StateFile, default_state_file
 
 ACCOUNT = "9999-01 target cloud"
 KILLED = f"""
@@ -100,3 +102,21 @@ async def test_a_file_that_is_not_ours_to_use_is_refused_and_left_alone(tmp_path
         with pytest.raises(SetupError, match=cause):
             StateFile(tmp_path / name)
         assert (tmp_path / name).read_bytes() == before
+    os.mkfifo(tmp_path / "pipe")
+    with pytest.raises(SetupError, match="not a regular file"):
+        StateFile(tmp_path / "pipe")
+
+
+async def test_a_name_that_means_something_to_sqlite_is_still_a_file(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for total in (1, 2):
+        async with opened(Path(":memory:")) as store:
+            assert await store.spend([ACCOUNT], 1) == {ACCOUNT: total}
+
+
+def test_a_policy_has_one_state_file_from_any_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", "relative")
+    expected = default_state_file(tmp_path / "policy.json")
+    (tmp_path / "below").mkdir()
+    monkeypatch.chdir(tmp_path / "below")
+    assert default_state_file(Path("../policy.json")) == expected and expected.is_absolute()
