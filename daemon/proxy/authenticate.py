@@ -41,8 +41,11 @@ class Authenticator:
             raise SetupError("; ".join(problems))
 
     def reload(self, policy: Policy) -> None:
+        needed_key = self._needs_key
         for problem in self._load_keys(policy):
             log.warning("%s, so that key is not accepted", problem)
+        if needed_key and not self._needs_key:
+            log.warning("the last key has left the policy, so requests now need none")
 
     def check(self, request: web.Request) -> web.Response | None:
         """Raises HttpError to refuse. A preflight, which never has a key, is answered here."""

@@ -3,7 +3,7 @@
 import base64
 
 import pytest
-from harness import Server, call, chat, fake, refused
+from harness import Server, call, chat, eventually, fake, refused
 
 KEYS = {"ci": {"env": "CI_KEY"}, "bob": {"env": "BOB_KEY"}}
 ENV = {"TURNOUT_API_KEY": "main-key", "CI_KEY": "ci-key", "BOB_KEY": "bob-key"}
@@ -37,6 +37,9 @@ def test_named_keys_are_required_even_with_no_main_key(policy):
     with Server(*fake(), *policy(keys=KEYS), env=ENV | {"TURNOUT_API_KEY": ""}) as server:
         assert [call(server, path).status for path in PATHS] == [200, 401, 401, 401, 401]
         assert call(server, "/status", None, bearer("bob-key")).status == 200
+        policy()
+        server.reload()
+        eventually(lambda: "requests now need none" in server.log)
 
 
 def test_a_key_that_cannot_work_stops_the_start(policy):
