@@ -76,7 +76,7 @@ class Pool(TargetHealth):
         for replica in replicas:
             if not replica.health.reason or replica.health.is_available(self._clock.now()):
                 return None
-        return f"it is resting: {replicas[0].health.reason}" if replicas else None
+        return f"it is cooling down: {replicas[0].health.reason}" if replicas else None
 
     def is_full(self, name: str) -> bool:
         return not any(replica.has_room for replica in self.usable(name))

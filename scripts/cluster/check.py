@@ -75,7 +75,7 @@ def check_routes(plain):
     )
 
 
-def client(seed, expected, ties, exchanges, stop):
+def client(seed, expected, references, exchanges, stop):
     """Routes, streams and follow-ups through the head's proxy, each checked against one process."""
     chance = random.Random(seed)
     while not stop.is_set():
@@ -84,7 +84,7 @@ def client(seed, expected, ties, exchanges, stop):
             [
                 ("/v1/route", chat(text), f'"device":"{name}"'),
                 ("/v1/chat/completions", chat(text, stream=True), f'"content": "{name}"'),
-                ("/v1/responses", {"input": text} | chance.choice(ties), '"resp_keeper_'),
+                ("/v1/responses", {"input": text} | chance.choice(references), '"resp_keeper_'),
             ]
         )
         exchanges.append(exchange := Exchange(time.monotonic(), "stream" in body))
@@ -100,10 +100,12 @@ def client(seed, expected, ties, exchanges, stop):
         exchange.ended = time.monotonic()
 
 
-def under_load(title, victims, expected, ties):
+def under_load(title, victims, expected, references):
     exchanges, stop = [], threading.Event()
     clients = [
-        threading.Thread(target=client, args=(seed, expected, ties, exchanges, stop), daemon=True)
+        threading.Thread(
+            target=client, args=(seed, expected, references, exchanges, stop), daemon=True
+        )
         for seed in range(CLIENTS)
     ]
     for each in clients:
@@ -148,21 +150,23 @@ def under_load(title, victims, expected, ties):
 def check_kills(plain, worker):
     texts = [row["text"] for row in rows("plain.jsonl")[:60]]
     expected = [(text, route(plain, chat(text))[-1]) for text in texts]
-    ties = []
+    references = []
     for number, proxy in enumerate([HEAD, WORKER] * 10):
         kept = {"conversation": f"conv_{number}"}
         reply = call(proxy, "/v1/responses", {"model": "keeper", "input": "hello"} | kept)
-        ties += [kept, {"previous_response_id": reply.json["id"]}]
+        references += [kept, {"previous_response_id": reply.json["id"]}]
     (victim,) = set(replicas()) - set(nodes.family(worker))
-    under_load("A replica killed", [victim], expected, ties)
+    under_load("A replica killed", [victim], expected, references)
     replicas()  # its replacement has seen none of those ids, and is soon the only one
-    under_load("A node killed", nodes.family(worker), expected, ties)
+    under_load("A node killed", nodes.family(worker), expected, references)
 
     (actor,) = [p for p in psutil.process_iter(["cmdline"]) if "SharedState" in str(p.info)]
     actor.kill()
     unknown = {"input": "hello", "previous_response_id": "resp_unknown"}
     eventually(lambda: call(HEAD, "/v1/responses", unknown).status == 200, TIMEOUT_S)
-    assert {target(call(HEAD, "/v1/responses", {"input": "x"} | tie)) for tie in ties} == {"keeper"}
+    assert {
+        target(call(HEAD, "/v1/responses", {"input": "x"} | reference)) for reference in references
+    } == {"keeper"}
     print("The shared state's actor killed: a replica starts another, and no id is forgotten")
 
 

@@ -88,8 +88,8 @@ def _names_for(model: str) -> Iterator[str]:
 def _capability(target: PlannedTarget) -> tuple[float, ...]:
     """Size is the one measure that servers give. A hosted model has to be larger to win."""
     model = target.model
-    ties = not LIGHT.search(model.name), target.price, model.tools is not False, model.context or 0
-    return target.is_assistant, target.size, not model.hosted, *ties
+    tiebreakers = not LIGHT.search(model.name), target.price, model.tools is not False
+    return target.is_assistant, target.size, not model.hosted, *tiebreakers, model.context or 0
 
 
 def plan_rows(ranked: Sequence[PlannedTarget]) -> dict[str, PlannedRow]:

@@ -48,9 +48,11 @@ Wanted = Callable[[Location, ServedModel], bool]
 async def discover(locations: Iterable[Location], wanted: Wanted) -> list[FoundServer]:
     client = Client()
     try:
-        return await asyncio.gather(*(_server(client, each, wanted) for each in locations))
+        servers = await asyncio.gather(*(_server(client, each, wanted) for each in locations))
     finally:
         await client.close()
+    # Loading the prices blocks, so it must not run while another server's reply is being timed.
+    return [_with_prices(server, wanted) for server in servers]
 
 
 async def _server(client: Client, location: Location, wanted: Wanted) -> FoundServer:
@@ -63,11 +65,21 @@ async def _server(client: Client, location: Location, wanted: Wanted) -> FoundSe
     except Failure as failure:
         return FoundServer(location, problem=str(failure), needs_key=type(failure) is KeyRefused)
     if is_hosted(url) or azure.deployment_in(url):
-        models = [
-            with_bundled_price(model, url) if wanted(location, model) and not model.price else model
-            for model in (replace(model, hosted=True) for model in models)
-        ]
+        models = [replace(model, hosted=True) for model in models]
     return FoundServer(location, program, tuple(models))
+
+
+def _with_prices(server: FoundServer, wanted: Wanted) -> FoundServer:
+    url = server.location.url
+    if not (is_hosted(url) or azure.deployment_in(url)):  # Ollama's cloud is not sold by the token
+        return server
+    models = [
+        model
+        if model.price or not wanted(server.location, model)
+        else with_bundled_price(model, url)
+        for model in server.models
+    ]
+    return server._replace(models=tuple(models))
 
 
 async def _identify(

@@ -148,8 +148,8 @@ def test_two_replicas_are_one_server(request, backends, paid, policy, tmp_path):
         issued = [call(server, "/v1/responses", {"model": "c", "input": "x"}) for _ in range(12)]
         call(server, "/v1/responses", {"model": "c", "input": "x", "conversation": "conv_1"})
         for reply in issued:
-            for tie in ({"previous_response_id": reply.json["id"]}, {"conversation": "conv_1"}):
-                assert target(call(server, "/v1/responses", {"input": "code"} | tie)) == "c"
+            for named in ({"previous_response_id": reply.json["id"]}, {"conversation": "conv_1"}):
+                assert target(call(server, "/v1/responses", {"input": "code"} | named)) == "c"
         before = replicas(server)
         assert [status["targets"][2]["requests"] > 0 for status in before.values()] == [True] * 2
 
