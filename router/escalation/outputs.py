@@ -5,7 +5,7 @@ Only the two ends of an output are read, so a step costs the same whatever its s
 
 import re
 
-from .steps import Step
+from .steps import ToolStep
 
 HEAD_CHARS, TAIL_CHARS = 256, 768
 REJECTION_CHARS = 80
@@ -21,8 +21,7 @@ REJECTED = re.compile(
 )
 ERROR_FIRST = re.compile(
     r"(?:\[[^\n]*\] Result:|observation:)?[\s{\[\"<]*+(?:(?:tool_use_)?error\b(?!\W*(?:null|false))"
-    r"|failed|fatal|could not|cannot|unable to|no replacement"
-    r"|The tool execution failed|apply_patch verification failed)",
+    r"|failed|fatal|The tool execution failed|apply_patch verification failed)",
     re.IGNORECASE,
 )
 EXIT_STATUS = re.compile(
@@ -49,6 +48,9 @@ INSPECTS = re.compile(
 )
 RUNS = re.compile(r"\A\Z|bash|shell|exec|command|terminal|run|test|build|python", re.IGNORECASE)
 READS = re.compile(r"read|view|open|cat\b|search|grep|fetch", re.IGNORECASE)
+EDITS = re.compile(r"edit|replace|patch|diff", re.IGNORECASE)
+MISSED_EDIT = re.compile(r"[^\n]*?(?:not (?:found|find|match)|no replacement)", re.IGNORECASE)
+"""Some agents do not mark this as an error, and most go on to quote the call."""
 WAITING_TOOL = re.compile(
     r"wait|poll|sleep|stdin|status|(?:task|bash|shell)_?output", re.IGNORECASE
 )
@@ -60,7 +62,7 @@ WAITING_OUTPUT = re.compile(
 )
 
 
-def failure_of(step: Step) -> str | None:
+def failure_of(step: ToolStep) -> str | None:
     """What identifies the step's failure, which is `MALFORMED` if the client rejected the call."""
     name, arguments = step.call
     if arguments is None:
@@ -77,15 +79,16 @@ def failure_of(step: Step) -> str | None:
     opening = head if is_error else "" if reads or command else head[:REJECTION_CHARS]
     if not status and REJECTED.search(opening):
         return MALFORMED
+    if not command and EDITS.search(tool) and (missed := MISSED_EDIT.match(head)):
+        return missed[0]
     if runs and not is_error:
         is_error = bool(status and status[1] != "0") or _reports_failure(output)
     if not is_error:
         return None
     lines = output.replace("\\n", "\n").splitlines()
-    said = [*filter(ERROR_LINE.search, lines)]
-    if runs:  # many commands fail without a word, as a search does, and those are not one failure
-        return NOISE.sub("", "\n".join(said or [command[:HEAD_CHARS], output]))
-    return NOISE.sub("", (said or lines or [""])[0])  # an editor goes on to quote the call
+    # Many commands fail without a word, as a search does, and those are not all one failure.
+    said = "\n".join(filter(ERROR_LINE.search, lines)) or command[:HEAD_CHARS] + output
+    return NOISE.sub("", said)
 
 
 def _reports_failure(output: str) -> bool:
@@ -96,7 +99,7 @@ def _reports_failure(output: str) -> bool:
     return not logged or bool(FAILED_RUN.search(output, logged.end()))
 
 
-def same_output(one: Step, other: Step) -> bool:
+def same_output(one: ToolStep, other: ToolStep) -> bool:
     if one.output == other.output:
         return True
     if not one.command or abs(len(one.output) - len(other.output)) > HEAD_CHARS:
@@ -104,7 +107,7 @@ def same_output(one: Step, other: Step) -> bool:
     return NOISE.sub("", _ends(one.output)) == NOISE.sub("", _ends(other.output))
 
 
-def is_waiting(step: Step) -> bool:
+def is_waiting(step: ToolStep) -> bool:
     """Whether the step waits for something to finish, and so is meant to be repeated."""
     tool, command, head = str(step.call[0])[:64], _ends(step.command), step.output[:HEAD_CHARS]
     return bool(

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from ..wire import Json
 from .outputs import MALFORMED, failure_of, is_waiting, same_output
-from .steps import Call, Step, StepReader
+from .steps import Call, StepReader, ToolStep
 from .user_turns import kind_of_turn
 
 T = TypeVar("T")
@@ -54,7 +54,7 @@ class Progress:
         fork._failures = _copy_fields(self._failures)
         return fork
 
-    def _sign_in(self, step: Step) -> str | None:
+    def _sign_in(self, step: ToolStep) -> str | None:
         times, failure = self._repeats.count(step), failure_of(step)
         if failure == MALFORMED:
             if self._failures.count(step, failure, MALFORMED_GAP) >= MALFORMED_CALLS:
@@ -80,10 +80,10 @@ class _Repeats:
 
     def __init__(self) -> None:
         self._calls: deque[Call] = deque(maxlen=LONGEST_CYCLE)
-        self._steps: deque[Step] = deque(maxlen=LONGEST_CYCLE)
+        self._steps: deque[ToolStep] = deque(maxlen=LONGEST_CYCLE)
         self._since_new: deque[Call] = deque(maxlen=LONGEST_CYCLE * REPEATS)
 
-    def count(self, step: Step) -> int:
+    def count(self, step: ToolStep) -> int:
         call = step.call
         if call not in self._calls or not same_output(self._steps[self._calls.index(call)], step):
             self._since_new.clear()
@@ -102,7 +102,7 @@ class _Failures:
         self._last: dict[str, str] = {}
         """The failure of each command, or tool, that failed when it was last used."""
 
-    def count(self, step: Step, failure: str | None, gap: int) -> int:
+    def count(self, step: ToolStep, failure: str | None, gap: int) -> int:
         if failure is None and not self._last:
             return 0
         action = step.command.partition("\n")[0] or str(step.call[0])  # without a here-document

@@ -30,7 +30,7 @@ Call = tuple[Any, Any]
 _decode = msgspec.json.Decoder().decode
 
 
-class Step(msgspec.Struct, gc=False):
+class ToolStep(msgspec.Struct, gc=False):
     turn: int
     """How many times the model has answered results. Parallel calls share a turn."""
     call: Call
@@ -65,7 +65,7 @@ class StepReader:
         self._reply: Any = None
         """What the model last said, unless a result has followed it."""
 
-    def read(self, message: Json) -> Iterator[Step]:
+    def read(self, message: Json) -> Iterator[ToolStep]:
         role, content, waiting = message.get("role"), message.get("content"), self._waiting
         if role == "assistant":
             self._reply = content
@@ -79,11 +79,11 @@ class StepReader:
             elif waiting:  # Ollama and Gemini may give no ids, and then order pairs them
                 call = waiting.pop(call_id, None) or waiting.popitem(last=False)[1]
                 self._answered, self._reply = True, None
-                yield Step(self._turn, call, *value)
+                yield ToolStep(self._turn, call, *value)
         if role == "user" and self._reply and TEXT_RESULT.match(text := text_in(content)):
             call = _text_call(text_in(self._reply))
             self._turn, self._reply = self._turn + 1, None
-            yield Step(self._turn, call, text.partition(TRAILING_STATE)[0])
+            yield ToolStep(self._turn, call, text.partition(TRAILING_STATE)[0])
 
 
 def _calls_and_results(message: Json, role: Any, content: Any) -> list[tuple[bool, Any, Any]]:

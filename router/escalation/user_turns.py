@@ -28,11 +28,12 @@ COMPLAINT = re.compile(
     re.IGNORECASE,
 )
 STILL_WRONG = re.compile(
-    r"\bstill (?:\w+ )?(?:wrong|incorrect|broken|fail|crash|hang|no\b|not\b|(?:is|does|do|ca|wo)n'?t"
+    r"\bstill (?:\w+ )?(?:wrong|incorrect|broken|fail|crash|hang|not?\b|(?:is|does|do|ca|wo)n'?t"
     r"|get(?:s|ting)?\b|see(?:ing)?\b|happen|there\b|throw|error|return|giv|show|say|missing)"
     r"|\b(?:wrong|incorrect|broken|fail(?:s|ed|ing)|crashe[sd]) again\b|\b(?:error|bug|problem"
     r"|issue) (?:persists|remains|is back)|\b(?:I already|I just) (?:told you|said)"
-    r"|\bsame (?:error|problem|issue|failure|exception|result|thing)\b(?! (?:for|in|to|with|\w+ing))",
+    r"|\bsame (?:error|problem|issue|failure|exception|result|thing)\b"
+    r"(?! (?:for|in|to|with|\w+ing))",
     re.IGNORECASE,
 )
 """Says that a fault remains, so it is about the last answer wherever it stands in a turn."""

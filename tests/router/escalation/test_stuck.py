@@ -61,7 +61,7 @@ STUCK = {
     "edits that never apply": (rounds(4, lambda n: [misses(n), reads("x")]), "repeated failure"),
     "misses that are quoted": (rounds(4, lambda n: [quotes(n)]), "repeated failure"),
     "misses that are not marked": (
-        rounds(4, lambda n: [(*misses(n)[:2], "Could not find the text")]),
+        rounds(4, lambda n: [(*misses(n)[:2], f"String not found: y = {n}")]),
         "repeated failure",
     ),
     "a status hidden by a pipe": (
