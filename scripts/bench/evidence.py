@@ -23,7 +23,7 @@ from urllib.request import ProxyHandler, build_opener
 import results
 
 QUESTIONS = Path(__file__).parents[1] / "classifier/checks/questions.jsonl"
-OUTPUT_TOKENS = 160
+OUTPUT_TOKENS, PARALLEL = 96, 16
 TEMPLATE = (
     "<|im_start|>system\nGive only the answer, in a few words.<|im_end|>\n"
     "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
@@ -42,8 +42,9 @@ def llama_server(model: Path, folder: Path) -> Iterator[tuple[str, int]]:
     """Yields its address, and the model's number of parameters."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    flags = f"--port {port} -c 8192 -np 4 -t 1 --temp 0 --jinja --alias {model.stem}".split()
-    command = ["llama-server", "-m", str(model), "--chat-template", TEMPLATE, *flags]
+    flags = f"--port {port} -c {512 * PARALLEL} -np {PARALLEL} -cram 0 -fa off -t 1 --temp 0"
+    command = ["llama-server", "-m", str(model), "-a", model.stem, *flags.split()]
+    command += ["--jinja", "--chat-template", TEMPLATE]
     url, opener = f"http://127.0.0.1:{port}", build_opener(ProxyHandler({}))
     with (
         (folder / f"{model.stem}.log").open("w") as log,
@@ -70,9 +71,9 @@ def collect(models: list[Path], folder: Path) -> dict[str, int]:
     with ExitStack() as servers:
         sizes = dict(servers.enter_context(llama_server(model, folder)) for model in models)
         turnout("init", *sizes, "--out", policy)
-        flags = "--route-policy", policy, "--out", folder / "outcomes.jsonl", "--timeout", 900
+        flags = "--route-policy", policy, "--out", folder / "outcomes.jsonl", "--timeout", 1800
         # It exits with 1 if a reply is cut off, which leaves that score missing.
-        limit = "--output-tokens", OUTPUT_TOKENS
+        limit = "--output-tokens", OUTPUT_TOKENS, "--parallel", PARALLEL
         print(turnout("measure", "--outcomes", QUESTIONS, *flags, *limit, check=False))
     targets = json.loads(policy.read_text())["targets"]
     return {name: sizes[target["url"].removesuffix("/v1")] for name, target in targets.items()}

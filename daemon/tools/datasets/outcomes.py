@@ -105,7 +105,7 @@ def _given(data: Dataset, rows: Sequence[FileRow], known: Collection[str]) -> It
 
 def _tokens(row: FileRow) -> dict[str, tuple[int, int]]:
     with suppress(msgspec.ValidationError):
-        return msgspec.convert(row.fields.get("tokens"), dict[str, tuple[int, int]])
+        return msgspec.convert(row.fields.get("tokens"), dict[str, tuple[int, int]], strict=False)
     return {}
 
 

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 import msgspec
 
 from . import intervals
-from .frontier import Frontier, Point
+from .frontier import Frontier, OperatingPoint
 from .intervals import Estimate
 
 KEEP_QUALITY = 0.99
@@ -41,8 +41,8 @@ class CostQuality(msgspec.Struct):
     examples: int
     targets: dict[str, TargetAlone]
     best: str
-    routed: Point
-    curve: list[Point]
+    routed: OperatingPoint
+    curve: list[OperatingPoint]
     mean_gain: Estimate
     """The gain over a random mix along the whole curve, with its 99% interval."""
     apgr: Estimate | None
@@ -119,7 +119,7 @@ def _single(frontier: Frontier, name: str, price: float) -> TargetAlone:
 
 
 def _why_not(
-    frontier: Frontier, routed: Point, mean_gain: Estimate, goal: Goal | None
+    frontier: Frontier, routed: OperatingPoint, mean_gain: Estimate, goal: Goal | None
 ) -> str | None:
     name, share = next(iter(routed.shares.items()))
     if not mean_gain.is_positive:

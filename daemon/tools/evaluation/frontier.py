@@ -31,7 +31,7 @@ class ScoredRequest(NamedTuple):
     """What it costs on each target, if its tokens are known. Otherwise all requests cost alike."""
 
 
-class Point(msgspec.Struct):
+class OperatingPoint(msgspec.Struct):
     """One way to route the requests."""
 
     cost_weight: float | None
@@ -92,12 +92,12 @@ class Frontier:
     def scores(self, choices: Sequence[str]) -> list[float]:
         return [self.earned[name][i] for i, name in enumerate(choices)]
 
-    def point(self, choices: Sequence[str], cost_weight: float | None) -> Point:
+    def point(self, choices: Sequence[str], cost_weight: float | None) -> OperatingPoint:
         cost, scores = self.outcome(choices)[0], self.scores(choices)
         mix = self._mix(cost)
         by_length = self.scores(self._by_length(mix))
         counts = Counter(choices).most_common()
-        return Point(
+        return OperatingPoint(
             cost_weight=cost_weight,
             cost=round(cost, 4),
             quality=intervals.mean_score(scores),

@@ -12,7 +12,7 @@ from ....router.policy.gate import excerpt
 from ....router.wire import Json
 from ...core.service import Service
 from ...system.logs import log
-from ..reports.terminal import Progress
+from ..reports.terminal import ProgressBar
 
 
 def text_read(subject: str | Json, wrappers: Wrappers, latest: bool) -> str:
@@ -33,7 +33,7 @@ def ask_all(service: Service, messages: Sequence[Json], stage: str) -> list[Json
         await service.start()
         replies = []
         try:
-            with Progress() as progress:
+            with ProgressBar() as progress:
                 for message in messages:
                     replies.append(await service.ask(message))
                     progress(stage, len(replies), len(messages))

@@ -11,10 +11,10 @@ from ....router.wire import as_text
 from ...system.logs import log
 from ...targets.failures import Failure, Fault
 from ..evaluation.routing import warn_of
-from ..reports.terminal import Progress
+from ..reports.terminal import ProgressBar
 from .caller import Caller
 from .grading import ByJudge, Grader, is_cut_off
-from .ledger import Ledger, Model, Outcome
+from .ledger import Ledger, ModelIdentity, Outcome
 from .replay import shown_call
 from .tasks import Task
 
@@ -48,7 +48,7 @@ class Collector:
         self,
         policy: Policy,
         tasks: Sequence[Task],
-        models: Mapping[str, Model],
+        models: Mapping[str, ModelIdentity],
         grader: Grader,
         ledger: Ledger,
         output_tokens: int,
@@ -114,13 +114,13 @@ class Collector:
 
     async def _ask(self, caller: Caller, name: str, task: Task, outcome: Outcome) -> None:
         answer = await caller.ask(name, task.replay, limit := self._output_tokens)
-        add = partial(self._ledger.add, outcome, models={name: self._models[name]})
+        counts = answer.usage.input_tokens, answer.usage.output_tokens
+        tokens = {} if None in counts else {name: counts}
+        add = partial(self._ledger.add, outcome, models={name: self._models[name]}, tokens=tokens)
         if is_cut_off(answer, limit):
             return add(cut_off={name: limit})
         calls = [shown_call(call.name, call.arguments) for call in answer.reply.calls]
-        said = "\n".join(filter(None, [answer.reply.text, *calls]))
-        counts = answer.usage.input_tokens, answer.usage.output_tokens
-        add(replies={name: said}, tokens={} if None in counts else {name: counts})
+        add(replies={name: "\n".join(filter(None, [answer.reply.text, *calls]))})
 
     async def _grade(self, caller: Caller, name: str, task: Task, outcome: Outcome) -> None:
         score = await self._grader.grade(task, name, outcome.replies[name], caller)
@@ -174,7 +174,7 @@ class Collector:
         return Bill(title, count, read, written, cost, target.hosted)
 
 
-async def models_of(policy: Policy, names: Sequence[str]) -> dict[str, Model]:
+async def models_of(policy: Policy, names: Sequence[str]) -> dict[str, ModelIdentity]:
     async with Caller(policy, 0) as caller:
         return {name: await caller.model_of(name) for name in names}
 
@@ -204,7 +204,7 @@ async def _each(
             done += 1
             progress(stage, done, len(items))
 
-    with Progress() as progress:
+    with ProgressBar() as progress:
         await asyncio.gather(*(worker() for _ in range(parallel)))
     if problems:
         stopped = ", so the rest were not tried" * (done < len(items))

@@ -14,7 +14,7 @@ from ..datasets.dataset import OUTCOMES_VERSION
 from ..datasets.logs import check_version, read_log
 from .matching import without_thinking
 
-Model = tuple[str, str | None]
+ModelIdentity = tuple[str, str | None]
 """As the policy names it, and as its server listed it."""
 
 
@@ -32,7 +32,7 @@ class Outcome(msgspec.Struct, omit_defaults=True, kw_only=True):
     """Input and output, as the target counted them."""
     cut_off: dict[str, int] = {}
     """The ceiling on output at which a reply was cut off, and so not kept."""
-    models: dict[str, Model] = {}
+    models: dict[str, ModelIdentity] = {}
 
 
 class Ledger(ExitStack):

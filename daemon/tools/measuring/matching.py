@@ -18,6 +18,7 @@ STATED = re.compile(
 )
 """A number that is called the answer, and does not start a sum."""
 FRACTION = re.compile(r"\\[dt]?frac\{(\d+)}\{(\d+)}")
+DECIMAL_COMMA = re.compile(r"-?\d+,\d\d?")
 OPTION = re.compile(r"\(?[A-J]\)?")
 CHOSEN = (
     re.compile(r"(?i:answer)(?: is)?[\s:*_({]{1,9}([B-H]\b|[AI]\b(?! [a-z]{3})|[a-j]\b(?![ ']))"),
@@ -66,6 +67,8 @@ def auto(reply: str, answer: str) -> bool:
         return letter(reply, answer)
     if NUMBER.fullmatch(answer.rpartition("####")[2].strip().removesuffix("%")):
         return number(reply, answer)
+    if DECIMAL_COMMA.fullmatch(answer) and number(reply, answer.replace(",", ".")):
+        return True
     return contains(reply, answer)
 
 

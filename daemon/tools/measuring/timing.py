@@ -13,7 +13,7 @@ from ..datasets.labelled import examples_in
 from ..evaluation import intervals
 from ..evaluation.classes import with_known_labels
 from ..evaluation.draft import PolicyDraft
-from ..reports.terminal import Progress
+from ..reports.terminal import ProgressBar
 from .caller import Answer, Caller
 from .replay import Replay
 from .tasks import Task, classified, tasks_in
@@ -65,7 +65,7 @@ async def time_all(
                 log.info("%d requests of class %s are private, and are not timed", private, label)
             fitting = (n for n in names if replays and not any(r.why_withheld(n) for r in replays))
             own = timings[label] = {name: [] for name in fitting}
-            with Progress() as progress:
+            with ProgressBar() as progress:
                 for turn, replay in enumerate(replays):
                     for name in list(own)[:: -1 if turn % 2 else 1]:  # so drift favours nobody
                         if answer := await ask(name, replay, output_tokens, f"class {label}"):

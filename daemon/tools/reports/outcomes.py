@@ -23,7 +23,7 @@ LEGEND = (
 def as_text(found: CostQuality, evidence: Evidence | None = None) -> str:
     shares = f"Shares: {_shares(found.routed.shares)}."
     parts = [table(rows) for rows in (_rivals(found), _curve(found, every=2)) if rows[1:]]
-    parts += ["\n".join([shares, *_notes(found)]), _verdict(found)]
+    parts += ["\n".join([shares, *_notes(found)]), _verdict(found, evidence)]
     if evidence:
         parts += [table(_classes(evidence)), "\n".join(_advice(evidence))]
     return "\n\n".join(parts)
@@ -49,14 +49,16 @@ def as_page(found: CostQuality, title: str, evidence: Evidence | None = None) ->
         curve=curve,
     )
     unpriced = "" if found.costs_from else f" {COSTS[None]}"
-    summary = f"On {found.examples:,} requests. {_verdict(found)}{unpriced}"
+    summary = f"On {found.examples:,} requests. {_verdict(found, evidence)}{unpriced}"
     return markup.document(title, summary, sections)
 
 
-def _verdict(found: CostQuality) -> str:
+def _verdict(found: CostQuality, evidence: Evidence | None) -> str:
+    """With evidence by class, the advice is left to that, which may find too little to give any."""
     routed, best = found.routed, found.targets[found.best]
     if not found.pays:
-        return f"Routing does not pay: {found.why_not}. Send every request to {found.single}."
+        advice = "" if evidence else f" Send every request to {found.single}."
+        return f"Routing does not pay: {found.why_not}.{advice}"
     spent = f"{routed.cost / best.cost:.0%} of its cost" if best.cost else "a higher cost"
     sentence = (
         f"Routing pays: it keeps {percent(routed.quality.value / best.quality.value)} of the "

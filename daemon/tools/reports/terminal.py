@@ -33,7 +33,7 @@ def table(rows: Sequence[Sequence[object]], left: int = 1) -> str:
     )
 
 
-class Progress:
+class ProgressBar:
     """On standard error: a bar for each stage on a terminal, and else a line every few seconds."""
 
     def __init__(self) -> None:

@@ -19,7 +19,7 @@ from ...errors import SetupError
 from ...system.tether import tethered
 from ..datasets.tables import BadFile
 from ..evaluation.routing import text_read
-from ..reports.terminal import Progress
+from ..reports.terminal import ProgressBar
 
 WRAPPERS = Wrappers()
 
@@ -37,7 +37,7 @@ def run_trainer(request: TrainRequest | TrainOutcomesRequest) -> Trained:
     outcome: Trained | Failed = Failed("the trainer was killed; is memory short?")
     pipe = subprocess.PIPE
     trainer = subprocess.Popen(command, stdin=pipe, stdout=pipe, env=env, start_new_session=True)
-    with trainer, Progress() as progress:
+    with trainer, ProgressBar() as progress:
         assert trainer.stdin and trainer.stdout
         try:
             with trainer.stdin:

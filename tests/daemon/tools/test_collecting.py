@@ -107,6 +107,7 @@ def test_requests_that_always_fail_do_not_hold_up_the_rest(run):
 def test_only_keeps_a_request_from_other_targets_and_from_the_judge(run):
     rows = [{"text": text, "answer": "cat"} for text in ("short", "code", "short SECRET")]
     rows += [{"text": "prose", "class": "Code", "answer": "cat"}]
+    rows += [{"text": "code !decline", "answer": "cat"}]
     rows += [{"request": chat("short", "ok", "SECRET"), "answer": "cat"}]
     home = {"device": "cat", "only": True}
     rules = [{"when": {"contains": "SECRET"}, "class": "private"}]
@@ -216,6 +217,7 @@ def test_a_reply_or_a_judge_that_is_cut_off_is_missing_until_it_has_more_tokens(
     for _ in range(2):
         assert run(given) == {"a": {"cat": 0}} and len(run.dog.seen) == 1
         assert "more --output-tokens for the 1" in run.done.stderr
+    assert json.loads(run.out.read_text())["tokens"]["dog"] == [9, 3]  # they were paid for
     assert run(given, "--output-tokens", 1000) == {"a": {"cat": 0, "dog": 1}}
     assert run(given, "--judge", "dog") == {"a": {}} and "judge was cut off" in run.done.stderr
     assert run(given, "--judge", "dog", "--output-tokens", 1000) == {"a": {"cat": 1, "dog": 1}}
@@ -326,6 +328,8 @@ def test_what_cannot_be_scored_or_would_be_overwritten_is_refused_first(run, tmp
         ("auto", "1200", "2 x 600 = $1,200.00.", "1200 / 2 = 600"),
         ("auto", "6 - 9 is\n#### -3", "It is \u22123", "6-3"),
         ("auto", "0.5", "1/2", "1/0"),
+        ("auto", "2,5", "It is 2.5", "It is 25"),
+        ("auto", "2,5", "The roots are 2,5", "2"),
         ("auto", "A", "I think (A), not B", "A dog is B."),
         ("auto", "C", "Not A. The answer is **C**", "C. No, the answer is D."),
         ("auto", "B", "<think>A</think>B is right", "<think>B"),

@@ -71,7 +71,7 @@ def test_a_few_ties_missing_scores_or_an_only_row_prove_nothing(evaluate):
     classes = {"prose": {"device": "small", "only": True}}
     said = evaluate(ties + patchy + requests("prose", 100, 0.2), classes=classes)
     assert "too little evidence to give small more" in said and "proposed" not in said
-    assert "prose: no change: its row is `only`" in said
+    assert "prose: no change: its row is `only`" in said and "Send every request" not in said
 
 
 def test_costs_follow_the_tokens_so_moving_short_requests_saves_little(evaluate):
