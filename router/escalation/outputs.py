@@ -49,7 +49,9 @@ INSPECTS = re.compile(
 RUNS = re.compile(r"\A\Z|bash|shell|exec|command|terminal|run|test|build|python", re.IGNORECASE)
 READS = re.compile(r"read|view|open|cat\b|search|grep|fetch", re.IGNORECASE)
 EDITS = re.compile(r"edit|replace|patch|diff", re.IGNORECASE)
-MISSED_EDIT = re.compile(r"[^\n]*?(?:not (?:found|find|match)|no replacement)", re.IGNORECASE)
+MISSED_EDIT = re.compile(
+    r"(?:.* Result:\s*)?.*?(?:not (?:found|find|match)|no replacement)", re.IGNORECASE
+)
 """Some agents do not mark this as an error, and most go on to quote the call."""
 WAITING_TOOL = re.compile(
     r"wait|poll|sleep|stdin|status|(?:task|bash|shell)_?output", re.IGNORECASE
