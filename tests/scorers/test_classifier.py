@@ -86,9 +86,8 @@ def test_it_answers_a_choice_among_its_classes_and_nothing_else(daemon):
 
 def test_the_weights_are_small_and_no_test_row_is_trained_on():
     assert sum(path.stat().st_size for path in (FOLDER / "default").iterdir()) <= 5_000_000
-    files = list((ROOT / "scripts/classifier").glob("*/*.jsonl"))
-    trained = {
-        json.loads(line)["text"].casefold() for f in files for line in f.read_bytes().splitlines()
-    }
+    files = [f for f in ROOT.glob("scripts/classifier/*/*.jsonl") if f.parent.name != "checks"]
+    lines = [json.loads(line) for file in files for line in file.read_bytes().splitlines()]
+    trained = {turn["text"].casefold() for line in lines for turn in line.get("turns", [line])}
     tested = {row["text"].casefold() for name in (*SETS, "dispatch.jsonl") for row in rows(name)}
     assert len(trained) > 5000 and not trained & tested
