@@ -32,6 +32,8 @@ LIMITS = tuple(step / 20 for step in range(1, 21))
 class Observed(NamedTuple):
     """One request: how it was routed, and how each target did on it."""
 
+    conversation: str
+    """Its opening, which the steps of one task share."""
     label: str
     difficulty: float | None
     target: str
@@ -124,18 +126,17 @@ def _compare(
     seen: Sequence[Observed], choices: Sequence[str | None], best: str
 ) -> Comparison | None:
     pairs = [(e, name) for e, name in zip(seen, choices, strict=True) if name and name in e.costs]
-    scored = [(e.scores[n], e.scores[best]) for e, n in pairs if n in e.scores and best in e.scores]
-    ours, theirs = [a for a, _ in scored], [b for _, b in scored]
+    scored = [(e, name) for e, name in pairs if name in e.scores and best in e.scores]
+    ours, theirs = [e.scores[n] for e, n in scored], [e.scores[best] for e, _ in scored]
     if sum(theirs) == 0:
         return None
     counts = Counter(str(name) for name in choices)
     spent, on_best = [e.costs[n] for e, n in pairs], [e.costs[best] for e, _ in pairs]
+    kept = intervals.score_ratio(ours, theirs, [e.conversation for e, _ in scored])
     return Comparison(
         compared=len(scored),
         quality=intervals.mean_score(ours),
-        quality_kept=(intervals.ratio if [*counts] == [best] else intervals.score_ratio)(
-            ours, theirs
-        ),
+        quality_kept=Estimate(1.0, (1.0, 1.0)) if [*counts] == [best] else kept,
         cost=intervals.ratio(spent, on_best) if any(on_best) else None,
         shares={name: round(count / len(seen), 4) for name, count in counts.most_common()},
     )

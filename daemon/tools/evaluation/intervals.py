@@ -1,7 +1,7 @@
 """Means and ratios over requests, each with its confidence interval."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from statistics import fmean, pvariance
 
 import msgspec
@@ -47,13 +47,22 @@ def ratio(above: Sequence[float], below: Sequence[float]) -> Estimate:
     return _rounded(centre, centre - margin, centre + margin)
 
 
-def score_ratio(above: Sequence[float], below: Sequence[float]) -> Estimate:
+def score_ratio(
+    above: Sequence[float], below: Sequence[float], clusters: Sequence[Hashable]
+) -> Estimate:
     """A ratio of scores. Its interval counts one more loss and one more win than were seen.
 
-    Otherwise two targets that happened to agree on a few requests would be proved equal.
+    Otherwise two targets that happened to agree on a few requests would be proved equal. The terms
+    of a cluster may share their luck, so it also covers the interval of the clusters' sums.
     """
-    value, (low, high) = sum(above) / sum(below), ratio([*above, 0, 1], [*below, 1, 0]).interval
-    return _rounded(value, min(value, max(0, low)), max(value, high))
+    sums: dict[Hashable, tuple[float, float]] = {}
+    for cluster, ours, theirs in zip(clusters, above, below, strict=True):
+        so_far = sums.get(cluster, (0, 0))
+        sums[cluster] = so_far[0] + ours, so_far[1] + theirs
+    ends = [value := sum(above) / sum(below)]
+    for pairs in (zip(above, below, strict=True), sums.values()):
+        ends += ratio(*zip(*pairs, (0, 1), (1, 0), strict=True)).interval
+    return _rounded(value, max(0, min(ends)), max(ends))
 
 
 def _standard_error(residuals: Sequence[float]) -> float:

@@ -51,7 +51,8 @@ def evaluate(
             requests.append(ScoredRequest(scores, route.get("scores"), length, target, costs))
             under = partial(_target_under, service, read(policy, trial.subject), route)
             label, difficulty = route["class"], route.get("difficulty")
-            seen.append(Observed(label, difficulty, target, scores, costs or blended, under))
+            opening, costs = text_read(trial.subject, policy.wrappers, False), costs or blended
+            seen.append(Observed(opening, label, difficulty, target, scores, costs, under))
     if not all(any(name in request.earned for request in requests) for name in prices):
         raise SetupError(f"too few requests go to {', '.join(prices)} to compare them")
 

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 from browser import CHROMIUM, Browser
-from harness import fake, turnout
+from harness import chat, fake, turnout
 
 SCORER = """
 import json, sys
@@ -72,6 +72,18 @@ def test_a_few_ties_missing_scores_or_an_only_row_prove_nothing(evaluate):
     said = evaluate(ties + patchy + requests("prose", 100, 0.2), classes=classes)
     assert "too little evidence to give small more" in said and "proposed" not in said
     assert "prose: no change: its row is `only`" in said and "Send every request" not in said
+
+
+def test_many_steps_of_a_few_conversations_prove_less_than_as_many_requests(evaluate):
+    """The small target fails on 12 of 600 requests, which all belong to one conversation of 20."""
+    scores = [{"small": n >= 12, "big": 1} for n in range(600)]
+    apart = [{"text": f"code 0.1 {n}", "scores": own} for n, own in enumerate(scores)]
+    steps = [
+        {"request": chat(f"code 0.1 {n // 30}", f"Step {n}", "go on"), "scores": own}
+        for n, own in enumerate(scores)
+    ]
+    assert "change its row to small" in evaluate(apart, classes={})
+    assert "too little evidence to give small more" in evaluate(steps, classes={})
 
 
 def test_costs_follow_the_tokens_so_moving_short_requests_saves_little(evaluate):
