@@ -31,7 +31,8 @@ END
 } >questions.csv
 
 show() { printf '\n$ turnout %s\n' "$*" && "$bin/turnout" "$@"; }
-show measure --outcomes questions.csv --route-policy policy.json --output-tokens 20 --parallel 1 --yes
+# It exits with 1 if a reply is cut off, and training does without that score.
+show measure --outcomes questions.csv --route-policy policy.json --output-tokens 48 --parallel 1 --yes || true
 sed -n '1p;$p' questions.outcomes.jsonl
 show train questions.outcomes.jsonl --route-policy policy.json --budget 70% --out router
 
