@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from ...wire import Json, RequestError, decode, encode
 from ..api import (
+    ANY_OBJECT,
     EFFORT_FIELD,
     REASONING_FIELD,
     ApiName,
@@ -24,7 +25,7 @@ from ..reader import DeltaParser
 from ..registry import APIS
 from ..sse import JSON, EventParser
 from . import chat, gemini, messages, ollama, responses
-from .request import Request, Untranslatable, arranged
+from .request import Request, Untranslatable, arranged, pair_calls
 from .writer import Recipient, ReplyWriter, malformed
 
 __all__ = ["Translation", "Translator", "translations"]
@@ -37,10 +38,10 @@ CLIENTS: dict[ApiName, tuple[Callable[[Json], Request], type[ReplyWriter]]] = {
     "gemini": (gemini.read_request, gemini.Writer),
     "ollama": (ollama.read_request, ollama.Writer),
 }
-TARGETS: dict[ApiName, tuple[Callable[[Request], None], Callable[[Request, str, bool], Json]]] = {
-    "chat": (chat.check_request, chat.write_request),
-    "responses": (responses.check_request, responses.write_request),
-    "messages": (messages.check_request, messages.write_request),
+TARGETS: dict[ApiName, Callable[[Request, str, bool], Json]] = {
+    "chat": chat.write_request,
+    "responses": responses.write_request,
+    "messages": messages.write_request,
 }
 
 
@@ -58,6 +59,7 @@ class Translator:
         try:
             self._request = CLIENTS[endpoint.api][0](body)
             self._request.turns = arranged(self._request.turns)
+            self._request.call_ids = pair_calls(self._request.turns)
         except RequestError as error:
             self._request = error.with_traceback(None)
 
@@ -99,16 +101,19 @@ class Translator:
             request.wants_usage,
             request.hides_reasoning,
             {tool.name: tool.declared for tool in request.tools},
-            {call.id for turn in request.turns for call in turn.calls},
+            request.call_ids,
         )
-        body = TARGETS[to][1](request, model, streamed)
+        body = TARGETS[to](request, model, streamed)
         kept = {name: value for name, value in body.items() if name not in dropped}
         return Translation(to, kept, client)
 
     def _checked(self, to: ApiName) -> Request:
         if isinstance(self._request, RequestError):
             raise self._request
-        TARGETS[to][0](self._request)
+        if to == "messages" and self._request.schema == ANY_OBJECT:
+            raise Untranslatable("it asks for JSON without a schema")
+        if to == "responses" and self._request.stop:
+            raise Untranslatable("it has stop sequences")
         return self._request
 
 

@@ -1,6 +1,7 @@
 """Chat completions, as a client's API and as a target's."""
 
 import re
+from collections.abc import Iterator
 from typing import Any, Literal
 
 import msgspec
@@ -169,17 +170,8 @@ def _part(part: ContentPart) -> Part:
     raise Untranslatable(f"it has content of type {shown(part.type)}")
 
 
-def check_request(request: Request) -> None:
-    for turn in request.turns:
-        for holder in (turn, *turn.results):
-            for part in holder.parts:
-                if isinstance(part, Media) and part.kind == "file" and not part.is_inline:
-                    raise Untranslatable("it has a document that is given by its address")
-
-
 def write_request(request: Request, model: str, streamed: bool) -> Json:
-    messages = [message for turn in request.turns for message in _messages(turn)]
-    body: Json = {"model": model, "messages": messages}
+    body: Json = {"model": model, "messages": [*_messages(request.turns)]}
     if request.tools:
         forced = {"type": "function", "function": {"name": request.forced_tool}}
         body |= given(
@@ -207,25 +199,23 @@ def named_schema(request: Request) -> Json:
     return {"name": "response", "schema": request.schema} | request.schema_details
 
 
-def _messages(turn: Turn) -> list[Json]:
+def _messages(turns: list[Turn]) -> Iterator[Json]:
     """A tool message holds only text, so a result's images follow in a user message."""
-    messages: list[Json] = []
-    parts: list[Part] = []
-    for result in turn.results:
-        text, media = text_of(with_error_mark(result)), media_of(result.parts)
-        if media:
-            text = text or "The result is attached to the next message."
-            parts += [f"Attached to the result of tool call {result.call_id}:", *media]
-        messages.append({"role": "tool", "tool_call_id": result.call_id, "content": text})
-    parts += turn.parts
-    if turn.results and not parts:
-        return messages
-    message: Json = {"role": turn.role, "content": content_of(parts, _written_part)}
-    if turn.reasoning:
-        message["reasoning_content"] = "".join(turn.reasoning)
-    if turn.calls:
-        message["tool_calls"] = [_written_call(c.id, c.name, c.arguments) for c in turn.calls]
-    return [*messages, message]
+    for turn in turns:
+        attached: list[Part] = []
+        for result in turn.results:
+            parts, call_id = with_error_mark(result), result.call_id
+            if not isinstance(text := content_of(parts, _written_part), str):
+                text = text_of(parts) or "The result is attached to the next message."
+                attached += [f"Attached to the result of tool call {call_id}:", *media_of(parts)]
+            yield {"role": "tool", "tool_call_id": call_id, "content": text}
+        if (parts := attached + turn.parts) or not turn.results:
+            message: Json = {"role": turn.role, "content": content_of(parts, _written_part)}
+            if turn.reasoning:
+                message["reasoning_content"] = "".join(turn.reasoning)
+            if calls := turn.calls:
+                message["tool_calls"] = [_written_call(c.id, c.name, c.arguments) for c in calls]
+            yield message
 
 
 def _written_part(part: Part) -> Json:

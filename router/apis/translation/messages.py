@@ -71,7 +71,7 @@ class Declaration(msgspec.Struct):
     definition: "Declaration | None" = None
 
 
-class ContentBlock(msgspec.Struct):
+class ContentBlock(msgspec.Struct, gc=False):
     type: str
     text: str | None = None
     thinking: str | None = None
@@ -137,7 +137,7 @@ def read_conversation(fields: Json) -> Request:
     effort = effort_of((body.output_config or OutputConfig()).effort, thinking.budget_tokens)
     tools, absent = _tools(body)
     request = Request(
-        [Turn("system", system), *(turn for m in body.messages for turn in _turns(m))],
+        [Turn("system", system), *_turns(body.messages)],
         tools,
         parallel_calls=False if choice.disable_parallel_tool_use else None,
         max_tokens=body.max_tokens,
@@ -176,24 +176,25 @@ def _tools(body: Body) -> tuple[list[Tool], list[str]]:
     return tools, absent
 
 
-def _turns(message: Message) -> Iterator[Turn]:
-    if isinstance(message.content, str):
-        yield Turn(message.role, [message.content])
-        return
-    for block in message.content:
-        if block.type == "tool_use":
-            name = safe_name(required(block.name, "the `name` of a tool call"))
-            yield Turn("assistant", calls=[ToolUse(block.id, name, json_text(block.input or {}))])
-        elif block.type == "tool_result":
-            failed = bool(block.is_error) or block.status == "failed"
-            result = ToolResult(block.tool_use_id, _parts(block.content), failed, block.name)
-            yield Turn("user", results=[result])
-        elif block.type == "thinking":
-            yield Turn("assistant", reasoning=readable(block.thinking, block.signature))
-        elif block.type not in LEFT_BEHIND and block.name != "web_search":
-            follows_result = message.content[0].type == "tool_result"
-            is_note = follows_result and (block.text or "").startswith(REMINDER)
-            yield Turn("system" if is_note else message.role, _parts([block]))
+def _turns(messages: list[Message]) -> Iterator[Turn]:
+    for message in messages:
+        if isinstance(content := message.content, str):
+            yield Turn(message.role, [content])
+            continue
+        for block in content:
+            if block.type == "tool_use":
+                name = safe_name(required(block.name, "the `name` of a tool call"))
+                call = ToolUse(block.id, name, json_text(block.input or {}))
+                yield Turn("assistant", calls=[call])
+            elif block.type == "tool_result":
+                failed = block.is_error or block.status == "failed"
+                result = ToolResult(block.tool_use_id, _parts(block.content), failed, block.name)
+                yield Turn("user", results=[result])
+            elif block.type == "thinking":
+                yield Turn("assistant", reasoning=readable(block.thinking, block.signature))
+            elif block.type not in LEFT_BEHIND and block.name != "web_search":
+                is_note = content[0].type == "tool_result" and str(block.text).startswith(REMINDER)
+                yield Turn("system" if is_note else message.role, _parts([block]))
 
 
 def _parts(content: str | list[ContentBlock] | Json | None) -> list[Part]:
@@ -233,11 +234,6 @@ def _attached(block: ContentBlock, source: MediaSource) -> list[Part]:
         with suppress(ValueError):
             return [base64.b64decode(data).decode()]
     raise Untranslatable(f"it has an attachment of type {shown(media_type)}")
-
-
-def check_request(request: Request) -> None:
-    if request.schema == ANY_OBJECT:
-        raise Untranslatable("it asks for JSON without a schema")
 
 
 def write_request(request: Request, model: str, streamed: bool) -> Json:
@@ -310,7 +306,7 @@ def _written(parts: list[Part]) -> list[Json]:
 
 def _attachment(media: Media) -> Json:
     source = {"type": "url", "url": media.url}
-    if media.is_inline:
+    if media.url.startswith("data:"):
         header, _, data = media.url.removeprefix("data:").partition(",")
         source = {"type": "base64", "media_type": header.partition(";")[0], "data": data}
     return {"type": "image" if media.kind == "image" else "document", "source": source}

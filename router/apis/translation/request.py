@@ -6,6 +6,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from hashlib import blake2b
+from itertools import count
 from typing import Any, Literal, TypeVar
 
 import msgspec
@@ -36,15 +37,15 @@ class Untranslatable(RequestError):
 class Media(msgspec.Struct, gc=False):
     kind: Literal["image", "file"]
     url: str
-    """A data URL, or an address that the server fetches."""
+    """A data URL. An image may also have an address, which the server fetches."""
     name: str | None = None
 
-    @property
-    def is_inline(self) -> bool:
-        return self.url.startswith("data:")
+    def __post_init__(self) -> None:
+        if self.kind == "file" and not self.url.startswith("data:"):
+            raise Untranslatable("it has a document that is given by its address")
 
     def as_file(self) -> Json:
-        """As both of OpenAI's APIs give an inline document."""
+        """As both of OpenAI's APIs give a document."""
         return {"filename": self.name or "document.pdf", "file_data": self.url}
 
 
@@ -100,6 +101,7 @@ class Request:
     schema: Json | None = None
     schema_details: Json = field(default_factory=dict)
     """Its `name`, and whether it is `strict`."""
+    call_ids: set[str | None] = field(default_factory=set)
 
     def split_system(self) -> tuple[str | None, list[Turn]]:
         """For an API that has a field for the system prompt."""
@@ -183,9 +185,10 @@ def text_of(parts: list[Part]) -> str:
 
 def content_of(parts: list[Part], write: Callable[[Part], Json]) -> str | list[Json]:
     """One string where that will do, since some servers take nothing else."""
-    if len(parts) == 1 and isinstance(parts[0], str):
-        return parts[0]
-    return [*map(write, parts)] if media_of(parts) else text_of(parts)
+    try:
+        return "\n\n".join(parts)  # type: ignore[arg-type]
+    except TypeError:  # it has an image or a file
+        return [*map(write, parts)]
 
 
 def media_of(parts: list[Part]) -> list[Media]:
@@ -226,7 +229,6 @@ def arranged(turns: list[Turn]) -> list[Turn]:
             merged.append(turn)
     if all(turn.role == "system" for turn in merged):
         raise invalid("the request has no messages")
-    _pair_calls(merged)
     return merged
 
 
@@ -237,23 +239,37 @@ def _as_note(parts: list[Part]) -> list[Part]:
     return [text, *media_of(parts)] if text else [*media_of(parts)]
 
 
-def _pair_calls(turns: list[Turn]) -> None:
-    """Gives each call an id of its own, and puts the results in the order of their calls.
+def pair_calls(turns: list[Turn]) -> set[str | None]:
+    """Puts the results in the order of their calls, and gives the calls' ids.
 
-    Gemini's and Ollama's calls may have no id, and some servers use the same in every turn. Many
-    templates show no ids, so the model pairs results with calls by their order.
+    Many templates show no ids, so the model pairs results with calls by their order.
     """
-    places: dict[str | None, int] = {}
+    ids = [call.id for turn in turns for call in turn.calls]
+    answered = [result.call_id for turn in turns for result in turn.results]
+    if not (all(ids) and all(answered) and len(set(ids)) == len(ids)):
+        _mend_ids(turns)
+        return pair_calls(turns)
+    if ids != answered:
+        places = {call_id: place for place, call_id in enumerate(ids)}
+        for turn in turns:
+            turn.results.sort(key=lambda result: places.get(result.call_id, len(places)))
+    return set(ids)
+
+
+def _mend_ids(turns: list[Turn]) -> None:
+    """Gemini's and Ollama's calls may have no id, and some servers use the same in every turn."""
+    used: set[str] = set()
     answered: set[str] = set()
+    numbers = count()
     waiting: dict[tuple[str, str | None], deque[str]] = defaultdict(deque)
     for turn in turns:
         if turn.calls:
             waiting.clear()
         for call in turn.calls:
             keys = ("id", call.id), ("name", call.name), ("name", None)
-            if not call.id or call.id in places:
-                call.id = f"call{len(places):05}"  # nine letters and digits, as Mistral demands
-            places[call.id] = len(places)
+            while not call.id or call.id in used:
+                call.id = f"call{next(numbers):05}"  # nine letters and digits, as Mistral demands
+            used.add(call.id)
             for key in keys:
                 waiting[key].append(call.id)
         for result in turn.results:
@@ -265,5 +281,3 @@ def _pair_calls(turns: list[Turn]) -> None:
             if not result.call_id:
                 raise invalid("the request has a tool result that follows no call")
             answered.add(result.call_id)
-        if len(turn.results) > 1:
-            turn.results.sort(key=lambda result: places.get(result.call_id, len(places)))

@@ -208,11 +208,6 @@ def _part(part: ContentPart) -> Part:
     raise Untranslatable(f"it has content of type {shown(part.type)}")
 
 
-def check_request(request: Request) -> None:
-    if request.stop:
-        raise Untranslatable("it has stop sequences")
-
-
 def write_request(request: Request, model: str, streamed: bool) -> Json:
     system, turns = request.split_system()
     body: Json = given(
@@ -261,7 +256,7 @@ def _written_part(part: Part) -> Json:
         return {"type": "input_text", "text": part}
     if part.kind == "image":
         return {"type": "input_image", "image_url": part.url, "detail": "auto"}
-    return {"type": "input_file"} | (part.as_file() if part.is_inline else {"file_url": part.url})
+    return {"type": "input_file"} | part.as_file()
 
 
 def _output_text(text: str) -> Json:
