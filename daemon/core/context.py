@@ -161,6 +161,8 @@ class Context:
         targets = self.policy.targets
         reachable = [name for name in self.candidates if name in targets and targets[name].url]
         able = [name for name in reachable if endpoint.api in targets[name].apis]
+        if not able and endpoint.path == "/api/show":  # Turnout itself can describe these
+            able = [name for name in reachable if targets[name].translate]
         if not able:
             refusal = Refusal(f'no target has "{endpoint.api}" in its apis', Cause.API)
             raise NoTarget(refusal.reason, {"": refusal})

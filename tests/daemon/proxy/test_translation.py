@@ -147,6 +147,7 @@ def test_turnout_answers_what_a_chat_server_has_no_route_for(proxy, backends):
         ("gemini", "/v1beta/models/auto:countTokens", "totalTokens"),
     ):
         assert 700 < call(server, path, REQUESTS[api]("", long)).json[field] < 1500
+    assert "tools" in call(server, "/api/show", {"model": "auto"}).json["capabilities"]
     assert call(server, "/api/generate", {"model": "auto"}).json["done_reason"] == "load"
     assert call(server, "/api/generate", {}).status == 400 and not backends[0].seen
 
