@@ -54,7 +54,7 @@ MISSED_EDIT = re.compile(
 )
 """Some agents do not mark this as an error, and most go on to quote the call."""
 WAITING_TOOL = re.compile(
-    r"wait|poll|sleep|stdin|status|(?:task|bash|shell)_?output", re.IGNORECASE
+    r"wait|poll|sleep|scroll|stdin|status|(?:task|bash|shell)_?output", re.IGNORECASE
 )
 WAITING_COMMAND = re.compile(r"\b(?:sleep|wait)\b", re.IGNORECASE)
 WAITING_OUTPUT = re.compile(

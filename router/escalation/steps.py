@@ -4,10 +4,11 @@ import re
 from collections import OrderedDict
 from collections.abc import Iterator
 from typing import Any
+from zlib import crc32
 
 import msgspec
 
-from ..conversation.bodies import joined_text, listed
+from ..conversation.bodies import joined_text, listed, text_of
 from ..wire import Json
 
 TEXT_RESULT = re.compile(
@@ -131,10 +132,13 @@ def _call(name: Any, arguments: Any) -> Call:
 
 
 def _result(content: Any, is_error: bool = False) -> tuple[str, bool]:
-    """A result with no text, such as a screenshot, is compared as JSON."""
-    if type(content) is not str:
-        content = text_in(content) or (msgspec.json.encode(content).decode() if content else "")
-    return content, is_error
+    """A screenshot beside the text makes a result new. One with no text is compared as JSON."""
+    if type(content) is str or not content:
+        return content or "", is_error
+    if not (text := text_in(content)):
+        return msgspec.json.encode(content).decode(), is_error
+    others = [part for part in listed(content) if not text_of(part)]
+    return f"{text}\n{crc32(msgspec.json.encode(others))}" if others else text, is_error
 
 
 def _text_call(reply: str) -> Call:

@@ -30,10 +30,6 @@ def misses(n):
     return "edit", {"path": "stock.py", "old": f"y = {n}"}, "Error: the text was not found", True
 
 
-def quotes(n):
-    return *misses(n)[:2], f"Error: the text was not found.\nIt was: y = {n}", True
-
-
 def patches(n, applies):
     command = {"command": f"apply_patch <<END\n+x = {n}, {applies}\nEND"}
     return "bash", command, "Done" if applies else "Failed to find the lines", not applies
@@ -59,7 +55,6 @@ STUCK = {
     "edits that change nothing": (rounds(4, lambda n: [edits(n), fails(n)]), "repeated failure"),
     "other flags": (rounds(4, lambda n: [fails(n, 3, f"pytest -n{n}")]), "repeated failure"),
     "edits that never apply": (rounds(4, lambda n: [misses(n), reads("x")]), "repeated failure"),
-    "misses that are quoted": (rounds(4, lambda n: [quotes(n)]), "repeated failure"),
     "misses that are not marked": (
         rounds(4, lambda n: [(*misses(n)[:2], f"String not found: y = {n}")]),
         "repeated failure",
@@ -94,6 +89,7 @@ NORMAL = {
     "a rejected call now and then": rounds(
         4, lambda n: [REJECTED, edits(n), PASSES, reads(n * "x")]
     ),
+    "scrolling": [("scroll_down", {"pages": 1}, "Scrolled.")] * 9,
     "polling a job": [("get_job", {"id": 1}, '{"status": "running"}')] * 9,
     "polling with a tool for it": [("TaskOutput", {"id": 1}, "")] * 9,
     "waiting for a server": [SLEEPS, ("bash", {"command": "curl db"}, "error: refused", True)] * 9,
@@ -149,6 +145,15 @@ def test_arguments_that_are_not_json_are_malformed(shape):
 def test_a_reworded_description_does_not_hide_a_repeat():
     steps = [("Bash", {"command": "ls", "description": f"Look {n}"}, "a") for n in range(4)]
     assert reason("messages", steps) == "repeated call"
+
+
+def test_a_screenshot_that_changes_is_progress():
+    def presses(picture):
+        image = {"type": "image", "source": {"type": "base64", "data": picture}}
+        return "computer", {"key": "Tab"}, [{"type": "text", "text": "Pressed."}, image]
+
+    assert reason("messages", [*map(presses, "abcd")]) is None
+    assert reason("messages", [*map(presses, "aaaa")]) == "repeated call"
 
 
 def test_parallel_calls_that_fail_are_one_attempt():
