@@ -22,6 +22,7 @@ ROUTE_TOKENS = 64
 ROW_TOKENS = 128
 ROWS_PER_BATCH = 6
 DROPOUT = 0.1
+HEAD_RATE = 1e-3
 EXIT_WEIGHT = 0.25
 EXIT_PULL = 0.4
 """The share of an early head's gradient that reaches the layers. More costs accuracy."""
@@ -103,6 +104,13 @@ class Classifier(torch.nn.Module):
     def start_from(self, stored: dict[str, torch.Tensor]) -> None:
         for name, value in self._adapter().items():
             value.data.copy_(stored[name])
+        for name, head in self.named_heads().items():
+            head.start_from(stored[f"{name}.weight"], stored[f"{name}.bias"])
+
+    def named_heads(self) -> dict[str, Any]:
+        *exits, _ = self.heads
+        names = [*(f"exit.{depth}" for depth in exits), "head"]
+        return dict(zip(names, self.heads.values(), strict=True))
 
     def _adapter(self) -> dict[str, torch.nn.Parameter]:
         return {
@@ -171,7 +179,14 @@ def features_of(model: Classifier, read: Reader, rows: Sequence[Row]) -> torch.T
 
 def fit(model: Classifier, read: Reader, epochs: Sequence[Sequence[Row]], rate: float) -> None:
     rng = random.Random(0)
-    optimiser = torch.optim.AdamW(model.parameters(), weight_decay=0.05, fused=True)
+    optimiser = torch.optim.AdamW(
+        [
+            {"params": model.layers.parameters(), "peak": rate},
+            {"params": model.heads.parameters(), "peak": HEAD_RATE},
+        ],
+        weight_decay=0.05,
+        fused=True,
+    )
     *exits, head = model.heads.values()
     seen = 0
     for epoch, rows in enumerate(epochs):
@@ -182,7 +197,8 @@ def fit(model: Classifier, read: Reader, epochs: Sequence[Sequence[Row]], rate: 
         for batch in batches(sequences, rng):
             seen += len(batch.members)
             progress = seen / sum(map(len, epochs))
-            optimiser.param_groups[0]["lr"] = rate * min(progress / 0.06, 1 - progress)
+            for group in optimiser.param_groups:
+                group["lr"] = group["peak"] * min(progress / 0.06, 1 - progress)
             targets = Targets.of([rows[i] for i in batch.members], head.conditions)
             *early, last = model(batch).unbind(1)
             logits = head(last)

@@ -11,6 +11,7 @@ from turnout.scorers.families.context import Condition, conditions
 
 SMOOTHING = 0.02
 DOCUMENT_WEIGHT = 0.5
+DIFFICULTY_WEIGHT = 2.0
 
 
 class Head(torch.nn.Module):
@@ -22,13 +23,18 @@ class Head(torch.nn.Module):
 
     def __init__(self, features: int, classes: int, conditions: int) -> None:
         super().__init__()
-        self.conditions = conditions
+        self.classes, self.conditions = classes, conditions
         width = conditions * (classes + 1) + 1
         self.own = torch.nn.Parameter(torch.zeros(width, features + 1))
         self.lean = torch.nn.Parameter(torch.zeros(features + 1))
         self.stays = torch.zeros(width, 1)
         for label in range(conditions - Condition.AFTER_CLASS):
             self.stays[(Condition.AFTER_CLASS + label) * (classes + 1) + label] = 1
+
+    def start_from(self, weight: torch.Tensor, bias: torch.Tensor) -> None:
+        """Takes the classes' logits and the document's from a stored head."""
+        rows = [*range(self.classes), -1]
+        self.own.data[rows] = torch.column_stack([weight, bias])[rows].float()
 
     def matrix(self) -> torch.Tensor:
         """The weights, with the bias as their last column."""
@@ -75,7 +81,7 @@ class Targets(NamedTuple):
         by_class = F.cross_entropy(
             answers[:, :-1], self.shares, reduction="none", label_smoothing=SMOOTHING
         )
-        by_case = by_class + _where_labelled(answers[:, -1], self.difficulty)
+        by_case = by_class + DIFFICULTY_WEIGHT * _where_labelled(answers[:, -1], self.difficulty)
         by_document = _where_labelled(logits[:, -1], self.documents)
         return by_case @ self.weights + DOCUMENT_WEIGHT * by_document.sum()
 

@@ -19,10 +19,11 @@ FEWEST_BYTES = 20
 # How much a case counts, where a request in a chat of its own counts 1.
 WRITTEN_TURN = 2.0
 AS_A_LATER_TURN = 0.1
+LEAVING_CODE = 0.02
 WITH_OTHER_TOOLS = 0.05
 WORK_IN_AN_AGENT = 0.05
-NO_WORK_IN_AN_AGENT = 0.02
-NO_WORK_LATER_IN_AN_AGENT = 0.003
+NO_WORK_IN_AN_AGENT = 0.01
+NO_WORK_LATER_IN_AN_AGENT = 0.001
 STAYING = 2.0
 """Where a later turn could be of two classes, that of the turn before is this much more likely."""
 
@@ -104,8 +105,8 @@ def _other_cases(text: str, case: Case, code: int) -> Iterator[Case]:
     if len(text.encode()) < FEWEST_BYTES:
         return
     for previous in range(len(case.shares)):
-        shares = _staying(case.shares, previous)
-        yield Case("chat", previous, shares, case.difficulty, AS_A_LATER_TURN)
+        weight = LEAVING_CODE if previous == code and not is_code else AS_A_LATER_TURN
+        yield Case("chat", previous, _staying(case.shares, previous), case.difficulty, weight)
     if not is_code and max(case.shares) == 1:
         yield case._replace(client="agent", weight=NO_WORK_IN_AN_AGENT)
         for previous in range(len(case.shares)):
@@ -128,7 +129,7 @@ def roughen(text: str, rng: random.Random) -> str:
         if text[-1].isalnum() and text[-1].isascii():
             asks = re.match(r"(Wh|How|Is |Are |Can |Do |Does |Did )", text)
             text += "?" if asks else "."
-    if rng.random() < 0.1 and len(text) > 20:
+    if rng.random() < 0.15 and len(text) > 20:
         at = rng.randrange(1, len(text) - 2)
         text = text[:at] + rng.choice([text[at + 1], text[at + 1] + text[at]]) + text[at + 2 :]
     return text

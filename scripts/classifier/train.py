@@ -39,16 +39,16 @@ class Recipe(NamedTuple):
 
 
 RECIPES = {
-    "default": Recipe("data", (1, 2, 3, 4, 6, 8), 30, 2, 6e-4, in_context=True),
+    "default": Recipe("data", (1, 2, 3, 4, 6, 10), 30, 3, 4.5e-4, in_context=True),
     "intents": Recipe("intents", (8,), 16, 5, 1e-3),
 }
 
 
 def refresher(rows: list[Row], epochs: int) -> list[list[Row]]:
-    """Epochs for an adapter that knows the classes: a row that has only a class is in just one."""
+    """Epochs for weights that know the classes. A row with only a class is in every other one."""
     rated = [row for row in rows if row.cases[0].difficulty is not None]
     others = [row for row in rows if row.cases[0].difficulty is None]
-    return [rated + others[epoch::epochs] for epoch in range(epochs)]
+    return [rated + others[epoch % 2 :: 2] for epoch in range(epochs)]
 
 
 def calibrated_heads(
@@ -63,10 +63,9 @@ def calibrated_heads(
     targets = Targets.of([row._replace(cases=row.cases[:1]) for row in rows], 1)
     rated, n = targets.difficulty >= 0, len(classes)
     *exits, _ = map(int, model.heads)
-    names = [*(f"exit.{depth}" for depth in exits), "head"]
     by_head = features_of(model, read, rows).unbind(1)
     tensors, corrected = {}, []
-    for name, head, features in zip(names, model.heads.values(), by_head, strict=True):
+    for (name, head), features in zip(model.named_heads().items(), by_head, strict=True):
         logits, matrix = head(features).detach(), head.matrix().detach()
         mix, shift = correction(logits[:fitted, :n], targets.shares[:fitted], classes.index("code"))
         factor, offset = difficulty_correction(logits[rated, n], targets.difficulty[rated])
@@ -115,7 +114,7 @@ def main() -> None:
     parser.add_argument(
         "--checkpoint", type=Path, help="keeps the training's result; if it exists, only calibrate"
     )
-    parser.add_argument("--start", type=Path, help="an adapter that has learnt the classes already")
+    parser.add_argument("--start", type=Path, help="weights that have learnt the classes already")
     options = parser.parse_args()
     recipe = RECIPES[options.recipe]
 
