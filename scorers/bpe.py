@@ -54,7 +54,7 @@ class Pipeline(msgspec.Struct):
     pretokenizers: tuple[Split, ByteLevel]
 
 
-class Model(msgspec.Struct, forbid_unknown_fields=True):
+class BpeModel(msgspec.Struct, forbid_unknown_fields=True):
     type: Literal["BPE"]
     vocab: dict[str, int]
     merges: list[tuple[str, str] | str]
@@ -71,7 +71,7 @@ class Supported(msgspec.Struct):
     """The shape of a tokenizer.json that the C tokenizer supports, if `runs` also holds."""
 
     pre_tokenizer: Pipeline
-    model: Model
+    model: BpeModel
     normalizer: None = None
 
     @property

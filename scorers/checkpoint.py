@@ -17,7 +17,7 @@ import msgspec
 import numpy as np
 
 from ..kernels.weights import BF16, Bytes, Floats, Matrix, Norm, Stored, Traced, widen
-from .prepared import Contents, prepared
+from .prepared import FileStamp, prepared
 
 if TYPE_CHECKING:
     from tokenizers import Tokenizer
@@ -66,7 +66,7 @@ class Entry(msgspec.Struct):
 class Weights(ABC):
     """A model's tensors by name. Names and shapes are checked when asked for, values when read."""
 
-    contents: Contents | None = None
+    contents: FileStamp | None = None
     """The file, if the values depend on nothing else."""
 
     def __init__(self, path: Path, shapes: Mapping[str, tuple[int, ...]]) -> None:
@@ -128,7 +128,7 @@ class Checkpoint(Weights):
     def __init__(self, path: Path) -> None:
         self.path = path
         try:
-            self.contents = Contents(path)
+            self.contents = FileStamp(path)
             with path.open("rb") as file:
                 size = os.fstat(file.fileno()).st_size
                 length = int.from_bytes(file.read(8), "little")

@@ -22,7 +22,7 @@ Type = gguf.GGMLQuantizationType
 SUPPORTED = (Type.F32, Type.F16, Type.Q8_0)
 
 
-class Reader(gguf.GGUFReader):
+class ArrayReader(gguf.GGUFReader):
     """Holds the file as a plain array, which is faster than a memmap to slice for each token."""
 
     def __setattr__(self, name: str, value: object) -> None:
@@ -33,7 +33,7 @@ class GgufFile:
     def __init__(self, path: Path) -> None:
         self.path = path
         try:
-            self._reader = Reader(path)
+            self._reader = ArrayReader(path)
         except (OSError, ValueError, LookupError, OverflowError) as error:
             raise self.error(f"it is damaged or cut short: {error}") from None
         self._tensors = {tensor.name: tensor for tensor in self._reader.tensors}

@@ -31,7 +31,7 @@ SETTLED_S = 2
 OURS = re.compile(r"[a-z]+-[0-9a-f]{40}(\.\w+)?")
 
 
-class Contents:
+class FileStamp:
     """Stands, in a recipe, for a file's bytes at the time when this object was made."""
 
     def __init__(self, path: Path) -> None:
@@ -70,7 +70,7 @@ def prepared(kind: str, recipe: Sequence[object], make: Callable[[], Bytes]) -> 
         return make()
     try:
         folder().mkdir(0o700, parents=True, exist_ok=True)
-        parts = list(_flatten(recipe, cache(Contents)))
+        parts = list(_flatten(recipe, cache(FileStamp)))
         path = folder() / f"{kind}-{_key(parts)}"
     except (OSError, RuntimeError):  # the latter for a user with no home
         return make()
@@ -79,7 +79,7 @@ def prepared(kind: str, recipe: Sequence[object], make: Callable[[], Bytes]) -> 
 
     made = make()
     with suppress(OSError):
-        if not any(isinstance(part, Contents) and part.changed for part in parts):
+        if not any(isinstance(part, FileStamp) and part.changed for part in parts):
             _keep(path, made, limit)
     kept = _open(path)
     return made if kept is None else kept
@@ -97,7 +97,7 @@ def _stamp(path: Path) -> tuple[int, ...]:
     return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
-def _flatten(recipe: Sequence[object], contents: Callable[[Path], Contents]) -> Iterator[object]:
+def _flatten(recipe: Sequence[object], contents: Callable[[Path], FileStamp]) -> Iterator[object]:
     yield len(recipe)
     for part in recipe:
         if isinstance(part, tuple | list):
@@ -109,7 +109,7 @@ def _flatten(recipe: Sequence[object], contents: Callable[[Path], Contents]) -> 
 def _key(parts: Sequence[object]) -> str:
     key = hashlib.sha256()
     for part in (FORMAT, *parts):
-        value = part.digest if isinstance(part, Contents) else part
+        value = part.digest if isinstance(part, FileStamp) else part
         data = value if isinstance(value, bytes) else repr(value).encode()
         key.update(b"%d:%b" % (len(data), data))
     return key.hexdigest()[:40]

@@ -48,7 +48,7 @@ OTHER_JOB = re.compile(
 )
 
 
-class Order(Enum):
+class LabelOrder(Enum):
     """Whether a passage orders a label for a chat."""
 
     SURELY = auto()
@@ -62,7 +62,7 @@ def is_background_call(text: str, next_turn: str = "") -> bool:
         passages += [tail.rpartition(gap)[2] for gap in ("\n\n", "\n") if gap in tail]
     for passage in passages:
         order = _order_in(passage)
-        if order is Order.SURELY or (
+        if order is LabelOrder.SURELY or (
             order
             and QUOTED_CHAT.search(f"\n{text[:QUOTE_CHARS]}\n{next_turn[:EDGE_CHARS]}".lower())
         ):
@@ -80,9 +80,9 @@ def _above_quote(passage: str) -> str:
 
 
 @lru_cache(maxsize=256)  # system prompts repeat
-def _order_in(passage: str) -> Order | None:
+def _order_in(passage: str) -> LabelOrder | None:
     if any(map(passage.__contains__, KNOWN)):
-        return Order.SURELY
+        return LabelOrder.SURELY
     passage = passage.lower()
     if passage.isascii() and not any(map(passage.__contains__, HINTS)):
         return None
@@ -95,9 +95,9 @@ def _order_in(passage: str) -> Order | None:
         if order[order.lastindex or 0] in LOOSE_LABELS and not THE_CHAT.search(order[0]):
             return None
     elif THE_CHAT.search(passage) and LABEL.search(passage) and not OTHER_JOB.search(passage):
-        return Order.IF_ONE_IS_QUOTED
+        return LabelOrder.IF_ONE_IS_QUOTED
     else:
         return None
     if OTHER_JOB.search(passage, 0, end):
         return None
-    return Order.SURELY if THE_CHAT.search(passage) else Order.IF_ONE_IS_QUOTED
+    return LabelOrder.SURELY if THE_CHAT.search(passage) else LabelOrder.IF_ONE_IS_QUOTED

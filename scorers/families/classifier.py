@@ -31,14 +31,14 @@ from ..encoders.modernbert import Config, ModernBert
 from .anchors import Anchors
 from .context import follow, head_width
 from .contract import Outputs, Prelude, Verdict, Work, answer, softmax, usage
-from .described import ENCODER, Choice, Described
+from .described import ENCODER, Described, OptionSet
 from .features import Reader, features
 
 NOTE = "answered by a trained classifier, which does not read the question's wording"
 DESCRIBED_NOTE = "answered by comparing the state with each option; instructions are not read"
 
 
-class Classifier:
+class TrainedClassifier:
     def __init__(
         self,
         manifest: Manifest,
@@ -70,7 +70,7 @@ class Classifier:
             return Work(sequences, partial(self._finish, job, sequences))
         described = self._described
 
-        def by_description(own: Sequence[Outputs], choices: list[Choice]) -> Work:
+        def by_description(own: Sequence[Outputs], choices: list[OptionSet]) -> Work:
             def finish(outputs: Sequence[Outputs]) -> Report:
                 verdicts = self._own_verdicts(job, own[0]) if own else {}
                 for question, choice in zip(others, choices, strict=True):
@@ -192,7 +192,7 @@ def adapt(trained: Checkpoint, name: str, base: Matrix) -> Matrix:
     return replace(base, read=Traced(merged, Path(__file__), base.origin, trained.contents, name))
 
 
-def load(assignment: Assignment) -> tuple[Classifier, Graph]:
+def load(assignment: Assignment) -> tuple[TrainedClassifier, Graph]:
     folder, encoder = Path(assignment.folder), Path(assignment.encoder or "")
     manifest = read_json(folder / "classifier.json", Manifest)
     trained = Checkpoint(folder / "classifier.safetensors")
@@ -230,4 +230,4 @@ def load(assignment: Assignment) -> tuple[Classifier, Graph]:
 
     read = Reader(encoder, config, manifest.max_tokens)
     described = Described(read, last_state) if manifest.encoder == ENCODER else None
-    return Classifier(manifest, read, anchors, described), Graph(outputs, states, exits)
+    return TrainedClassifier(manifest, read, anchors, described), Graph(outputs, states, exits)

@@ -22,7 +22,7 @@ from ..checkpoint import Checkpoint
 from .anchors import RANKS, Anchors, directions, kernel, unit
 from .contract import Outputs, Prelude, Verdict, Work
 from .features import Reader, features
-from .options import Option, options_of
+from .options import ChoiceOption, options_of
 
 ADAPTER = FOLDER / "described.safetensors"
 ENCODER = "granite-embedding-97m"
@@ -44,7 +44,7 @@ MOST_OPTIONS = 1024
 CACHED_OPTIONS, CACHED_CHOICES = 4096, 64
 
 
-class Point(NamedTuple):
+class OptionVectors(NamedTuple):
     """Where an option lies, as unit vectors from the centre and from the origin."""
 
     anchor: Floats
@@ -66,14 +66,14 @@ class Calibration:
         names = "centre", "log_scale", "shift", "usual"
         return cls(*(file.floats(name, *file.shape(name)) for name in names))
 
-    def point(self, option: Option, encoded: Floats) -> Point:
+    def point(self, option: ChoiceOption, encoded: Floats) -> OptionVectors:
         """From the features of the option's texts."""
         phrasings, examples = np.split(encoded, [len(encoded) - len(option.examples)])
         parts = np.vstack([phrasings.mean(0), examples])
         weights = np.array([1, *[EXAMPLE_WEIGHT] * len(examples)], np.float32)
-        return Point(unit(weights @ directions(parts, self.centre)), unit(weights @ parts))
+        return OptionVectors(unit(weights @ directions(parts, self.centre)), unit(weights @ parts))
 
-    def anchors(self, options: Sequence[Option], points: Sequence[Point]) -> Anchors:
+    def anchors(self, options: Sequence[ChoiceOption], points: Sequence[OptionVectors]) -> Anchors:
         """Regression, not the nearest anchor, so that options alike are told by how they differ."""
         anchors, means = np.stack([p.anchor for p in points]), np.stack([p.mean for p in points])
         weight = np.linalg.inv(kernel(anchors @ anchors.T) + STRENGTH * np.eye(len(options)))
@@ -83,7 +83,7 @@ class Calibration:
         return Anchors(self.centre, anchors, means, weight.astype(np.float32), scale, usual)
 
 
-def traits(options: Sequence[Option]) -> Floats:
+def traits(options: Sequence[ChoiceOption]) -> Floats:
     """What sways the size of a choice's scores, and how far they can be trusted."""
     described = np.mean([bool(option.description) for option in options])
     exemplified = np.mean([option.share_of_examples for option in options])
@@ -91,10 +91,10 @@ def traits(options: Sequence[Option]) -> Floats:
     return np.array([1, math.log(len(options)), described, exemplified, breadth], np.float32)
 
 
-class Choice:
+class OptionSet:
     """A set of options, ready to judge requests. It holds them sorted, so their order is lost."""
 
-    def __init__(self, options: Sequence[Option], anchors: Anchors) -> None:
+    def __init__(self, options: Sequence[ChoiceOption], anchors: Anchors) -> None:
         self._anchors = anchors
         self.places = {option.name: place for place, option in enumerate(options)}
         self._rest = [place for place, option in enumerate(options) if option.takes_the_rest]
@@ -115,14 +115,14 @@ class Described:
 
     def __init__(self, read: Reader, last_state: Callable[[Checkpoint], Tensor]) -> None:
         self._read, self._last_state = read, last_state
-        self._points: Cache[Point] = Cache(CACHED_OPTIONS)
-        self._choices: Cache[Choice] = Cache(CACHED_CHOICES)
+        self._points: Cache[OptionVectors] = Cache(CACHED_OPTIONS)
+        self._choices: Cache[OptionSet] = Cache(CACHED_CHOICES)
 
     def graph(self) -> Graph:
         return Graph({"features": features(self._last_state(Checkpoint(ADAPTER)))})
 
     def with_choices(
-        self, questions: Sequence[Question], then: Callable[[list[Choice]], Work | Prelude]
+        self, questions: Sequence[Question], then: Callable[[list[OptionSet]], Work | Prelude]
     ) -> Work | Prelude:
         """What `then` makes of the questions' choices, once any new options have been encoded."""
         keys = [_key(q.labels, q.descriptions, q.examples) for q in questions]
@@ -147,7 +147,7 @@ class Described:
                 self._points.put(_key(option), points[option])
             for key, own in wanted.items():
                 anchors = self._calibration.anchors(own, [points[o] for o in own])
-                choices[key] = Choice(own, anchors)
+                choices[key] = OptionSet(own, anchors)
                 self._choices.put(key, choices[key])
             return then([choices[key] for key in keys])
 

@@ -27,7 +27,7 @@ LONGEST_CACHED_PIECE = 256
 ROUTE_STATE_TOKENS = 384
 
 
-class Settings(msgspec.Struct):
+class GlinerSettings(msgspec.Struct):
     model_type: str
     architecture: str | None = None
 
@@ -134,7 +134,7 @@ def _answer(question: Question, p: list[float]) -> Json:
 
 def load(assignment: Assignment) -> tuple[Gliner, Graph]:
     folder = Path(assignment.folder)
-    settings = read_json(path := folder / "config.json", Settings)
+    settings = read_json(path := folder / "config.json", GlinerSettings)
     if settings.model_type not in MODEL_TYPES:
         raise CheckpointError(f"{path}: model_type {settings.model_type!r} is not supported")
     if (settings.architecture or "span").lower() != "span":

@@ -24,7 +24,7 @@ ACTION_WIDTH = 256
 ACTION_FEATURES = 4
 
 
-class Settings(msgspec.Struct):
+class LayaSettings(msgspec.Struct):
     """rl_agent_config.json."""
 
     max_len: Size = 512
@@ -69,7 +69,7 @@ class ActionHead:
 
 class Laya:
     def __init__(
-        self, settings: Settings, prompter: Prompter, action: ActionHead, cut: bool
+        self, settings: LayaSettings, prompter: Prompter, action: ActionHead, cut: bool
     ) -> None:
         self._settings, self._prompter, self._action = settings, prompter, action
         self._allow_truncation = cut
@@ -160,7 +160,9 @@ def _decision_layer(weights: Weights, at: str, x: Tensor, last: bool) -> Tensor:
     return ops.linear(hidden, weights.matrix(f"{at}.linear2.", width, 4 * width), add=x)
 
 
-def forward_from(weights: Weights, config: Config, settings: Settings) -> tuple[Graph, ActionHead]:
+def forward_from(
+    weights: Weights, config: Config, settings: LayaSettings
+) -> tuple[Graph, ActionHead]:
     encoder = ModernBert(config, weights, "encoder.")
     width, layers = encoder.config.hidden_size, settings.head_layers
     weights.refuse(f"head.layers.{layers}.", f"encoder.layers.{encoder.config.num_hidden_layers}.")
@@ -185,14 +187,14 @@ def forward_from(weights: Weights, config: Config, settings: Settings) -> tuple[
     return Graph(outputs, states), action
 
 
-def forward(folder: Path, settings: Settings) -> tuple[Graph, ActionHead]:
+def forward(folder: Path, settings: LayaSettings) -> tuple[Graph, ActionHead]:
     weights = Checkpoint(folder / "model.safetensors")
     return forward_from(weights, Config.read(folder / "encoder/config.json"), settings)
 
 
 def load(assignment: Assignment) -> tuple[Laya, Graph]:
     folder = Path(assignment.folder)
-    settings = read_json(path := folder / "rl_agent_config.json", Settings)
+    settings = read_json(path := folder / "rl_agent_config.json", LayaSettings)
     if settings.option_layout != "sequential":
         raise CheckpointError(f"{path}: option_layout {settings.option_layout!r} is not supported")
     graph, action = forward(folder, settings)

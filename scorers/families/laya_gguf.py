@@ -20,7 +20,7 @@ from ..checkpoint import Weights
 from ..encoders.modernbert import Config
 from ..gguf_file import GgufFile
 from .gguf_tokenizer import rebuild_tokenizer
-from .laya import ACTION_FEATURES, ACTION_WIDTH, Laya, Settings, forward_from
+from .laya import ACTION_FEATURES, ACTION_WIDTH, Laya, LayaSettings, forward_from
 from .laya_prompt import KINDS, Prompter, Vocabulary
 
 ROTARY_TOLERANCE = 2e-3
@@ -154,14 +154,14 @@ def _config(file: GgufFile, positions: int) -> Config:
     )
 
 
-def _settings(file: GgufFile) -> Settings:
+def _settings(file: GgufFile) -> LayaSettings:
     fields: dict[str, object] = {"head_layers": _layers(file, "head_qkv")}
     try:
         for key in ("max_len", "head_max_len"):
             fields[key] = file.field(f"laya.{key}", int)
         for key in ("temperature", "temperature_by_options"):
             fields[key] = msgspec.json.decode(file.field(f"laya.{key}", str))
-        return msgspec.convert(fields, Settings)
+        return msgspec.convert(fields, LayaSettings)
     except msgspec.MsgspecError as error:
         raise file.error(f"its laya.* settings are damaged: {error}") from None
 

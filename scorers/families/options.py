@@ -17,7 +17,7 @@ THE_REST = re.compile(
 )
 
 
-class Option(NamedTuple):
+class ChoiceOption(NamedTuple):
     name: str
     description: str = ""
     examples: tuple[str, ...] = ()
@@ -44,9 +44,9 @@ class Option(NamedTuple):
         return [phrasing.format(subject) for phrasing in PHRASINGS]
 
 
-def options_of(question: Question) -> list[Option]:
+def options_of(question: Question) -> list[ChoiceOption]:
     names = map(as_text, question.labels)
     return [
-        Option(name, description, tuple(sorted(set(question.examples.get(name, ())))))
+        ChoiceOption(name, description, tuple(sorted(set(question.examples.get(name, ())))))
         for name, description in zip(names, question.descriptions, strict=True)
     ]

@@ -43,7 +43,7 @@ class Normalising(msgspec.Struct):
     normalizer: Json | None = None
 
 
-class Reading(NamedTuple):
+class Wording(NamedTuple):
     """How one question is put to the model."""
 
     hypotheses: Sequence[str | None]
@@ -121,22 +121,22 @@ class SequenceClassifier:
 
         return Work(sequences, finish)
 
-    def _reading(self, question: Question) -> Reading:
+    def _reading(self, question: Question) -> Wording:
         own, asked = self._labels, list(map(as_text, question.labels))
         if set(asked) == set(own):
-            return Reading([None], lambda rows: softmax([rows[0][own.index(n)] for n in asked]))
+            return Wording([None], lambda rows: softmax([rows[0][own.index(n)] for n in asked]))
 
         if (entailment := self._labelling.entailment) is not None:
             claims = hypotheses(question)
             if question.type == "noul" and len(claims) == 1:
-                return Reading(claims, lambda rows: _either(softmax(rows[0])[entailment]))
-            return Reading(claims, lambda rows: softmax([row[entailment] for row in rows]))
+                return Wording(claims, lambda rows: _either(softmax(rows[0])[entailment]))
+            return Wording(claims, lambda rows: softmax([row[entailment] for row in rows]))
 
         if question.type == "noul" and question.id in own:
             label = own.index(question.id)
             if self._labelling.independent:
-                return Reading([None], lambda rows: softmax([0.0, rows[0][label]]))
-            return Reading([None], lambda rows: _either(softmax(rows[0])[label]))
+                return Wording([None], lambda rows: softmax([0.0, rows[0][label]]))
+            return Wording([None], lambda rows: _either(softmax(rows[0])[label]))
 
         raise RequestError(
             "unsupported",

@@ -25,7 +25,7 @@ from ..devices import open_cpu
 from ..encoders.modernbert import Config, ModernBert
 from ..families.classifier import adapt
 from ..families.features import Reader, features
-from ..families.options import Option
+from ..families.options import ChoiceOption
 from ..worker import token_batches
 from .calibration import Labels, probabilities
 from .kernel import Fit, evenly, fit
@@ -59,7 +59,9 @@ class Trainer:
         self._labels = np.array(request.labels)
 
         # A class's name and description count as one more example.
-        options = [Option(name, request.descriptions.get(name, "")) for name in request.classes]
+        options = [
+            ChoiceOption(name, request.descriptions.get(name, "")) for name in request.classes
+        ]
         self._hints = [Tokens(read(text)) for option in options for text in option.phrasings()]
 
     def train(self) -> Trained:

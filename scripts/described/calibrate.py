@@ -30,7 +30,7 @@ from turnout.scorers.families.anchors import RANKS
 from turnout.scorers.families.classifier import adapt
 from turnout.scorers.families.described import ADAPTER, ENCODER, Calibration, traits
 from turnout.scorers.families.features import Reader, features
-from turnout.scorers.families.options import Option
+from turnout.scorers.families.options import ChoiceOption
 from turnout.scorers.training.calibration import calibrate
 from turnout.scorers.training.trainer import MAX_TOKENS
 from turnout.scorers.worker import token_batches
@@ -90,7 +90,7 @@ def cells(
             for label, row in enumerate(draw(size)):
                 requests = rng.sample(row.requests, len(row.requests))
                 description = row.description if described else ""
-                options.append(Option(row.name, description, tuple(requests[:examples])))
+                options.append(ChoiceOption(row.name, description, tuple(requests[:examples])))
                 asked += requests[examples:]
                 labels += [label] * len(requests[examples:])
             points = [plain.point(o, np.stack([x[text] for text in o.texts()])) for o in options]
@@ -113,10 +113,12 @@ def cells(
 def main() -> None:
     subjects = read_subjects(held_out=True)
     rows = [row for subject in subjects for row in subject]
-    options = [Option(r.name, d, tuple(r.requests)) for r in rows for d in ("", r.description)]
+    options = [
+        ChoiceOption(r.name, d, tuple(r.requests)) for r in rows for d in ("", r.description)
+    ]
     seen = [row for subject in read_subjects(held_out=False) for row in subject]
     sample = [row.requests[0] for row in seen[::2]]
-    sample += [Option(row.name).phrasings()[n % 5] for n, row in enumerate(seen[1::2])]
+    sample += [ChoiceOption(row.name).phrasings()[n % 5] for n, row in enumerate(seen[1::2])]
     strays = [row.requests[0] for row in seen]
     x = encoded(sorted({*sample, *strays, *(text for o in options for text in o.texts())}))
 

@@ -24,7 +24,7 @@ from turnout.daemon.models.hub import fetch
 from turnout.scorers.encoders.modernbert import Config
 from turnout.scorers.families.described import ADAPTER, ENCODER
 from turnout.scorers.families.features import NORM_EPS, Reader
-from turnout.scorers.families.options import Option
+from turnout.scorers.families.options import ChoiceOption
 
 TEACHERS = {MXBAI: 0.65, MPNET: 0.25}
 """Each one's share in a similarity. The rest is the encoder's own, as it was before training."""
@@ -139,7 +139,9 @@ def step_loss(
     firsts, seconds = zip(*(rng.sample(row.requests, 2) for row in batch), strict=True)
     requests = [*unlabelled, *firsts, *seconds]
     with_descriptions = rng.random() < 0.35
-    options = [Option(row.name, row.description if with_descriptions else "") for row in batch]
+    options = [
+        ChoiceOption(row.name, row.description if with_descriptions else "") for row in batch
+    ]
     texts = [retyped(text, rng) for text in requests] + [rng.choice(o.phrasings()) for o in options]
 
     points = F.normalize(student(texts) - aims.centre)
@@ -152,7 +154,9 @@ def main() -> None:
     torch.manual_seed(0)
     rng, subjects, unlabelled = random.Random(0), read_subjects(held_out=False), read_unlabelled()
     rows = [row for subject in subjects for row in subject]
-    texts = {t for row in rows for t in (Option(row.name).words, row.description, *row.requests)}
+    texts = {
+        t for row in rows for t in (ChoiceOption(row.name).words, row.description, *row.requests)
+    }
     student = Student(fetch(ENCODER)).eval()
     aims = Aims(student, sorted({*texts, *unlabelled}))
 
