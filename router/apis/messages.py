@@ -42,6 +42,7 @@ ERROR_TYPES = {
     529: "overloaded_error",
 }
 REASONING_BLOCKS = ("thinking", "redacted_thinking")
+EMPTY_BLOCKS = ("", "text", "text_delta", "thinking", "thinking_delta", "input_json_delta")
 WITHOUT_OUTPUT = ("ping", "message_start", "message_delta", "content_block_stop")
 
 
@@ -69,7 +70,7 @@ class Block(msgspec.Struct):
             yield CallPart(index, arguments=self.partial_json)
         elif self.stop_reason:
             yield Stop(STOP_REASONS.get(self.stop_reason, "end"))
-        elif self.type not in ("", "text", "text_delta", "input_json_delta"):
+        elif self.type not in EMPTY_BLOCKS:
             yield Other()
 
 
@@ -87,6 +88,7 @@ class Message(Payload):
 
     def deltas(self) -> Iterator[Delta]:
         if self.message:
+            self.message.type = self.type
             yield from self.message.deltas()
         elif block := self.delta or self.content_block:
             yield from block.deltas(self.index or 0)

@@ -38,6 +38,7 @@ MAX_CALLS = 1024
 MAX_ISSUED = 1024
 MAX_SIGNATURES = 256
 END_BYTES = 2048
+END_MARK = Stop(None)
 
 _ID = re.compile(rb'"id"\s*:\s*"([^"\\]+)"')
 _OUTPUT = re.compile(
@@ -151,7 +152,7 @@ class DeltaParser:
 
     def _deltas(self, data: bytes) -> Iterator[Delta]:
         if data == DONE:
-            yield Stop(None)
+            yield END_MARK
             return
         try:
             payload = _decode(data, self._api.payload)
@@ -263,7 +264,7 @@ class ReplyReader:
             if isinstance(delta, ErrorEvent):
                 self.error = self.error or delta.error
             elif not isinstance(delta, Issued):
-                self.started |= not self.error
+                self.started |= not self.error and delta != END_MARK
                 if isinstance(delta, Text | Reasoning | CallPart):
                     self._note(delta)
             elif len(self._ids) < MAX_ISSUED:

@@ -143,7 +143,7 @@ class _Reply:
         self._parser = DeltaParser(api, self._events.streamed)
         self._writer = writer
         self._unsent = [writer.begin()]
-        self._stopped = self._ended = False
+        self._ended = False
 
     def feed(self, chunk: bytes, last: bool) -> bytes:
         for event in self._events.feed(chunk, last):
@@ -165,12 +165,8 @@ class _Reply:
             return self._client.keep_alive
         if isinstance(delta, Text | Reasoning | CallPart):
             return self._writer.write(delta)
-        if isinstance(delta, Stop):
-            if not (delta.reason or self._stopped or self._writer.blocks):
-                raise malformed("it ended with no output")
-            self._stopped = True
-            if delta.reason != "refusal":  # which comes with each piece of a refusal's text
-                return self._writer.close_all() if delta.reason else self._end()
+        if isinstance(delta, Stop) and delta.reason != "refusal":  # each piece of one says so
+            return self._writer.close_all() if delta.reason else self._end()
         if isinstance(delta, ErrorEvent):
             code, message = _code_and_message(delta.error)
             if not self._streamed:

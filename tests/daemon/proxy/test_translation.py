@@ -199,6 +199,8 @@ def test_a_malformed_request_gets_400_and_a_malformed_reply_502(proxy, backends)
     assert not backends[0].seen
     reply = call(server, "/v1/messages", REQUESTS["messages"]("", HELLO))
     assert reply.status == 502 and "choices[0].message.content" in reply.text
+    answer(backends[0], 200, b"data: [DONE]\n\n", SSE)
+    assert ask(server, "messages", stream=True).status == 502
 
 
 def test_translated_reasoning_is_not_shown_to_a_provider(proxy, backends):

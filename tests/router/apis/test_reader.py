@@ -189,6 +189,14 @@ def test_usage_is_asked_for_and_kept_from_the_client():
     assert b"".join(passed) == kept + b"data: [DONE]\n\n"
 
 
-@pytest.mark.parametrize("kind", ["created", "queued", "in_progress"])
-def test_a_bare_preamble_is_not_output(kind):
-    assert not read("responses", sse({"type": f"response.{kind}"}), last=False).started
+@pytest.mark.parametrize(
+    ("api", "event"),
+    [
+        *(("responses", sse({"type": f"response.{k}"})) for k in ("created", "in_progress")),
+        ("messages", sse({"type": "message_start", "message": {"type": "message"}})),
+        ("messages", sse({"type": "content_block_start", "content_block": {"type": "thinking"}})),
+        ("chat", b"data: [DONE]\n\n"),
+    ],
+)
+def test_an_event_that_says_nothing_is_not_output(api, event):
+    assert not read(api, event).started

@@ -306,8 +306,6 @@ def test_interleaved_calls_are_blocks_that_do_not_overlap():
 
 def test_a_reply_that_lacks_what_it_claims_is_not_passed_off_as_an_answer():
     translation = job("messages", request("messages"))
-    with pytest.raises(RequestError, match="no output"):
-        events(translation, b"data: [DONE]\n\n")
     with pytest.raises(RequestError, match="no name"):
         events(translation, sse(chunk("stop", tool_calls=[{"function": {"arguments": "{}"}}])))
     heard = events(translation, sse(chunk("tool_calls", content="a")))
