@@ -6,11 +6,8 @@ unshare -rn sh -c 'ip link set lo up; .venv/bin/python scripts/examples/swapping
 """
 
 import json
-import os
-import subprocess
 import sys
 import tempfile
-import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -18,8 +15,7 @@ from pathlib import Path
 import anthropic
 import openai
 import psutil
-
-from turnout.daemon.models.hub import hub_cache
+from real_ollama import URL, ollama_with
 
 sys.path.append(str(Path(__file__).parents[1] / "bench"))
 from serving import serve
@@ -33,7 +29,7 @@ def policy(model: Path) -> dict[str, object]:
         command = f"llama-server -m {model} --alias {name} --port {port} -c {CONTEXT} -np 1 -t 1"
         return {"url": f"http://127.0.0.1:{port}", "command": command, "group": "gpu"}
 
-    ollama = {"url": "http://127.0.0.1:11434", "model": "spare"}
+    ollama = {"url": URL, "model": "spare"}
     return {
         "long_requests": "read",
         "default": ["writer", "spare"],
@@ -105,21 +101,11 @@ def main(gguf: str) -> None:
         folder, source = Path(scratch), Path(gguf).resolve()
         (model := folder / "model.gguf").symlink_to(source)
         (folder / "policy.json").write_text(json.dumps(policy(model)))
-        (folder / "Modelfile").write_text(f"FROM {source}\nPARAMETER num_thread 1\n")
-        clean = {"PATH": os.environ["PATH"], "HOME": scratch, "HF_HUB_CACHE": str(hub_cache())}
-        os.environ.clear()
-        os.environ.update(clean, OLLAMA_NO_CLOUD="1")
-        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL, "cwd": folder}
-        with subprocess.Popen(["ollama", "serve"], **quiet) as ollama:
-            try:
-                while subprocess.run(["ollama", "list"], **quiet).returncode:
-                    assert ollama.poll() is None, "ollama serve failed"
-                    time.sleep(0.5)
-                subprocess.run(["ollama", "create", "spare"], check=True, **quiet)
-                with serve(folder / "policy.json") as (url, server):
-                    check(url, server, model)
-            finally:
-                ollama.terminate()
+        with (
+            ollama_with("spare", f"FROM {source}\n", folder),
+            serve(folder / "policy.json") as (url, server),
+        ):
+            check(url, server, model)
 
 
 if __name__ == "__main__":
