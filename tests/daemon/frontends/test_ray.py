@@ -39,7 +39,6 @@ EXCHANGES = [
     ("/v1/chat/completions", b"{"),
     ("/api/chat", b"[]"),
     ("/v1/route", b"{}", {"Content-Length": str(40 << 20)}),
-    ("/v1/route", b"", {"Content-Length": "9"}),
     ("/v1/route", chat("code"), {"Origin": "https://other.example"}),
     ("/v1/route", None),
     ("/v1/models/a%2Fb%20c", None, {"X-Odd": b"\xff"}),
@@ -52,6 +51,8 @@ def note(event, arguments):
     if event in ("socket.getaddrinfo", "socket.connect"):
         with open(%r, "a") as file:
             print(arguments, file=file)
+        if "169.254" in str(arguments) or "metadata" in str(arguments):
+            raise OSError("this is noted, and never tried")
 
 sys.addaudithook(note)
 """
@@ -122,7 +123,7 @@ def test_two_replicas_are_one_server(request, backends, paid, policy, tmp_path):
         rules=[{"when": {"contains": "CONFIDENTIAL"}, "class": "private"}],
         targets=targets,
     )
-    flags = *fake(), *chosen, "--upload-timeout", 0.5
+    flags = *fake(), *chosen, "--upload-timeout", 4
     (Path.home() / "ray_bootstrap_config.yaml").unlink()  # sealed.py's, in a home of its own
     (tmp_path / "sitecustomize.py").write_text(NOTE_LOOKUPS % str(lookups := tmp_path / "lookups"))
     env = {"RAY_OVERRIDE_RESOURCES": '{"CPU": 2}'}
@@ -130,6 +131,7 @@ def test_two_replicas_are_one_server(request, backends, paid, policy, tmp_path):
     with Server(*flags) as plain, OnRay(*flags, "--ray", "--replicas", 2, env=env) as server:
         for exchange in EXCHANGES:
             assert seen(call(server, *exchange)) == seen(call(plain, *exchange)), exchange[0]
+        assert call(server, "/v1/route", b"", {"Content-Length": "9"}).status == 408
 
         # A stream passes as it comes, stops when its client leaves, and shows when it breaks.
         b.dots, b.between_events = 10_000, lambda: time.sleep(0.01)
@@ -137,7 +139,7 @@ def test_two_replicas_are_one_server(request, backends, paid, policy, tmp_path):
         reply.close(), connection.close()
         eventually(lambda: b.cut_off)
         breaking = threading.Event()
-        b.between_events = lambda: breaking.wait(30) and sys.exit()
+        b.between_events = lambda: breaking.wait(30) / 0  # the mock then drops the connection
         connection, reply = opened_stream(server)
         breaking.set()
         with closing(connection), pytest.raises(http.client.IncompleteRead):
