@@ -2,7 +2,7 @@
 
 import argparse
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from importlib.util import find_spec
 
 import uvloop
@@ -35,10 +35,16 @@ def run(args: argparse.Namespace) -> int:
     service = Service(settings, model)
     path = policy_path(settings.route_policy, model)
     _show([("policy", f"{path}; targets {', '.join(service.candidates(service.policy))}")])
-    findings = uvloop.run(_check(service, args.state_file))
+    findings = [*_unset_keys(service), *uvloop.run(_check(service, args.state_file))]
     _show(findings)
     _show(uvloop.run(try_scorers(service, model)))
     return 1 if args.strict and any(kind == "problem" for kind, _ in findings) else 0
+
+
+def _unset_keys(service: Service) -> Iterator[Line]:
+    for name, key in service.policy.keys.items():
+        if not os.environ.get(key.env, "").strip():
+            yield "problem", f"keys.{name}: the variable {key.env} is not set"
 
 
 async def _check(service: Service, state_file: str | None) -> Sequence[Line]:

@@ -430,7 +430,9 @@ def test_doctor_flags_a_missing_or_too_large_context(start, policy):
     assert done.returncode == 0 and len(problems) == 2
     assert 'a: "context" is missing' in problems[0] and 'b: "context" is too large' in problems[1]
     assert all(line.endswith('Set "context": 4096') for line in problems)
-    assert turnout("doctor", "--strict", *flags, *fake()).returncode == 1
+    flags = policy(default="c", targets={"c": targets["c"]}, keys={"ci": {"env": "UNSET"}})
+    done = turnout("doctor", "--strict", *flags, *fake())
+    assert done.returncode == 1 and "keys.ci: the variable UNSET is not set" in done.stdout
 
 
 def test_doctor_compares_each_target_with_its_server(start):
