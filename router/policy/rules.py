@@ -1,5 +1,6 @@
 """A rule of the policy: conditions on a request, and the class that they give it."""
 
+import unicodedata
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -57,5 +58,8 @@ class Rule:
 
 
 def _by_line(pattern: str) -> str:
-    """Makes `^` and `$` match at each line, since a request has no one start or end."""
-    return f"(?m){pattern}"
+    """Makes `^` and `$` match at each line, since a request has no one start or end.
+
+    Its accents are composed, as they are in the text that a private rule is matched against.
+    """
+    return f"(?m){unicodedata.normalize('NFC', pattern)}"

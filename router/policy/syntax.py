@@ -66,6 +66,9 @@ def parse(text: str, warnings: list[str]) -> Any:
         fields: Json = {}
         for key, value in pairs:
             if key in fields:
+                lost = [key, *fields[key]] if isinstance(fields[key], dict) else [key]
+                if guard := next((name for name in lost if name in GUARDS), None):
+                    raise PolicyError(f'"{key}" is given twice, so a "{guard}" would be ignored')
                 warnings.append(f'"{key}" is given twice; the last one counts')
             fields[key] = value
         return fields
@@ -78,6 +81,8 @@ def parse(text: str, warnings: list[str]) -> Any:
     except json.JSONDecodeError as error:
         place = f"line {error.lineno} column {error.colno}"
         raise PolicyError(f"not valid JSON at {place}: {_cause(error)}") from None
+    except PolicyError:
+        raise
     except (ValueError, RecursionError) as error:
         raise PolicyError(f"not valid JSON: {error}") from None
 

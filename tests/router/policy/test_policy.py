@@ -234,3 +234,15 @@ def test_the_keys_for_privacy_money_and_limits_compile():
 def test_a_guard_that_would_be_ignored_is_refused(fields, message):
     with pytest.raises(PolicyError, match=message):
         compiled(**fields)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '{"rules": [{"when": {"contains": "A"}, "class": "code"}], "classes": {}, "rules": []}',
+        '{"classes": {"code": {"device": "a", "only": true}, "code": {"device": "b"}}}',
+    ],
+)
+def test_a_guard_is_not_lost_under_a_repeated_key(text):
+    with pytest.raises(PolicyError, match=r'^"\w+" is given twice'):
+        compile_policy(text, ["code"])

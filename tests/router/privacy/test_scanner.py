@@ -109,6 +109,12 @@ def test_a_marker_is_found_in_a_query_string():
         assert POLICY.scanner.scan_text(query).markers
 
 
+@pytest.mark.parametrize("condition", ["contains", "matches"])
+def test_a_policy_that_was_saved_with_decomposed_accents_matches_both_forms(condition):
+    forms = [unicodedata.normalize(form, "Très secret") for form in ("NFD", "NFC")]
+    assert all(classes(chat(text), policy_with({condition: forms[0]})) for text in forms)
+
+
 def test_other_text_is_not_marked():
     turns = [{"role": "user", "content": text} for text in ("TOP", "SECRET", "top secret")]
     assert classes({"messages": turns, "user": "a case-1234"}) == ()
