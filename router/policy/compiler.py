@@ -142,6 +142,8 @@ class _Compiler:
         ]
         self._warn_of_misspelt(used, declared)
         targets = {name: declared.get(name, Target()) for name in (*used, *declared)}
+        keys = {_names(n, "keys")[0]: self._key(key, f"keys.{n}") for n, key in file.keys.items()}
+        self._warn_of_uncounted(keys, targets)
         return Policy(
             classes=classes,
             question=question,
@@ -159,10 +161,7 @@ class _Compiler:
             names=self._aliases(targets),
             min_likeness=file.min_likeness,
             secrets=file.secrets,
-            keys={
-                _names(name, "keys")[0]: self._key(key, f"keys.{name}")
-                for name, key in file.keys.items()
-            },
+            keys=keys,
         )
 
     def policy_for_outcomes(self, file: PolicyFile, terms: Terms) -> Policy:
@@ -225,6 +224,16 @@ class _Compiler:
         for name in dict.fromkeys(used):
             if name not in declared and (near := difflib.get_close_matches(name, unused, 1)):
                 self._warnings.append(f'"{name}" is not in targets; did you mean "{near[0]}"?')
+
+    def _warn_of_uncounted(
+        self, keys: Mapping[str, ClientKey], targets: Mapping[str, Target]
+    ) -> None:
+        if any(key.budget for key in keys.values()):
+            self._warnings += [
+                f'targets.{name} is hosted and has no "price", so keys\' budgets do not count it'
+                for name, target in targets.items()
+                if target.hosted and not target.price
+            ]
 
     def _threshold(self, value: float, at: str) -> float:
         if value > 1:

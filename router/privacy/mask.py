@@ -3,7 +3,8 @@
 import hmac
 import re
 from collections.abc import Collection, Iterable, Iterator
-from functools import lru_cache
+from functools import cached_property, lru_cache
+from itertools import chain, islice
 from typing import Any
 
 import msgspec
@@ -17,6 +18,8 @@ from .secrets import PLACEHOLDER_DIGITS, PLACEHOLDER_PREFIX, Secret, are_too_man
 
 SHORT_ESCAPES = {"\n": "n", "\r": "r", "\t": "t", "\b": "b", "\f": "f"}
 ESCAPED_LETTER_OR_DIGIT = r"\\u00(?i:3[0-9]|[46][1-9a-f]|[57][0-9a])"
+NOT_LETTERS = re.compile(r"\\++(?:u[0-9a-fA-F]{4}|[nrtbf])?|%[0-9a-fA-F]{2}|[^A-Za-z0-9]")
+MAX_OCCURRENCES = 20_000
 MOST_SEARCHED_ALONE = 6
 """RE2 skips to a pattern's first letters about this many times as fast as it reads a text."""
 
@@ -96,7 +99,13 @@ class Mask:
 
     def _spans(self, data: bytes) -> list[tuple[int, int]]:
         """In order, and of two that start together the longer first."""
-        spans = [m.span() for pattern in _patterns(self._values) for m in pattern.finditer(data)]
+        matches = chain.from_iterable(each.finditer(data) for each in _patterns(self._values))
+        spans = [match.span() for match in islice(matches, MAX_OCCURRENCES + 1)]
+        if len(spans) > MAX_OCCURRENCES:
+            message = (
+                f"secrets occur more than {MAX_OCCURRENCES:,} times, which is too many to mask"
+            )
+            raise RequestError("too_large", message)
         return sorted(spans, key=lambda span: (span[0], -span[1]))
 
     def _masked(self, data: bytes, is_json: bool = True) -> bytes:
@@ -115,8 +124,20 @@ class Mask:
         """The secret that a match spells. If two fit, it is the one with fewer escapes undone."""
         if (text := spelling.decode()) in self._values:
             return text
-        ranked = sorted(self._values, key=lambda value: (-len(value), value))
+        ranked = chain(self._by_letters.get(NOT_LETTERS.sub("", text), ()), self._longest_first)
         return next(value for value in ranked if re.fullmatch(_spellings(value, re.escape), text))
+
+    @cached_property
+    def _longest_first(self) -> list[str]:
+        return sorted(self._values, key=lambda value: (-len(value), value))
+
+    @cached_property
+    def _by_letters(self) -> dict[str, list[str]]:
+        """Nearly every spelling of a secret has the same letters and digits outside its escapes."""
+        groups: dict[str, list[str]] = {}
+        for value in self._longest_first:
+            groups.setdefault(NOT_LETTERS.sub("", value), []).append(value)
+        return groups
 
 
 @lru_cache(maxsize=64)

@@ -20,6 +20,7 @@ SEPARATOR = "\n\0\n"
 BATCH_STRINGS = 64
 LONG_STRING = 4096
 MAX_LAYERS = 3
+HEAD_CHARS = 128
 MAX_CANDIDATES = 100_000
 NEEDS = (decoding.HAS_PERCENT_ESCAPE, decoding.HAS_DATA_URL, decoding.MAY_NOT_BE_NORMAL)
 PERCENT, DATA_URL, NOT_NORMAL = range(len(NEEDS))
@@ -168,7 +169,13 @@ class _Search:
         # A mask allows for escaped signs, but not for escaped letters and digits.
         if source and not all(run in source for run in re.findall("[A-Za-z0-9]+", value)):
             place = "encoded"
-        self._secrets.add(Secret(value, place))
+        self._secrets.update(Secret(piece, place) for piece in _without_repeats(value))
+
+
+def _without_repeats(value: str) -> list[str]:
+    """Cuts a long value wherever its start recurs, since searching for that takes quadratic time."""
+    head = value[:HEAD_CHARS]
+    return [head + rest for rest in set(value.split(head)[1:])]
 
 
 def _in_json_line(data: bytes, at: int) -> bool:

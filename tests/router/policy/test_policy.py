@@ -246,3 +246,9 @@ def test_a_guard_that_would_be_ignored_is_refused(fields, message):
 def test_a_guard_is_not_lost_under_a_repeated_key(text):
     with pytest.raises(PolicyError, match=r'^"\w+" is given twice'):
         compile_policy(text, ["code"])
+
+
+def test_a_keys_budget_warns_of_a_hosted_target_that_it_cannot_count():
+    targets = {"a": {"hosted": True}, "b": {"hosted": True, "price": {}}, "c": {}}
+    compiled(warnings := [], targets=targets, keys={"ci": {"env": "K", "budget": {"day": 1}}})
+    assert [warning.split()[0] for warning in warnings] == ["targets.a"]

@@ -209,12 +209,20 @@ def test_signed_reasoning_and_encoded_documents_are_reported_and_never_changed()
     assert masked[1] == signed
 
 
+def test_a_long_value_that_repeats_itself_is_masked_in_short_pieces():
+    raw = json.dumps(f"echo me:{'a1:' * 40_000} | chpasswd").encode()
+    assert max(len(secret.value) for secret in SCANNER.scan(raw).secrets) < 300
+    assert mask_of(raw).request(raw).count(b"a1:") < 50
+
+
 def test_too_many_secrets_fail_closed():
     text = " ".join("ghp" + "_" + made_up(36) for _ in range(2100))
     mask = Mask(KEY, SCANNER.scan_text(text).secrets)
     assert "ghp" not in mask.text(text)
     with pytest.raises(RequestError, match="too many secrets"):
         mask.request(json.dumps(text).encode())
+    with pytest.raises(RequestError, match="more than 20,000 times"):
+        Mask(KEY, [Secret("Zq8!vL")]).request(json.dumps("Zq8!vL " * 20_001).encode())
 
 
 def chat_stream(texts, arguments, thoughts):
