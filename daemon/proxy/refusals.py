@@ -80,7 +80,7 @@ def _stand_in(context: ProxyContext, refusal: NoTarget) -> Json | None:
         info = {"general.architecture": "turnout", "turnout.context_length": target.context}
         can = ["completion", *["tools"] * target.tools, *["vision"] * target.images]
         return {"template": "", "details": {}, "model_info": info, "capabilities": can}
-    if endpoint.api == "ollama" and endpoint.translatable and refusal.causes == {Cause.API}:
+    if endpoint.api == "ollama" and endpoint.translatable and Cause.API in refusal.causes:
         return only_loads(context.reading.body)
     return None
 

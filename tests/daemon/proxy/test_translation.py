@@ -140,7 +140,8 @@ def test_a_hint_that_the_target_refuses_is_left_out_from_then_on(proxy, backends
 
 
 def test_turnout_answers_what_a_chat_server_has_no_route_for(proxy, backends):
-    server, long = proxy({"a": speak(backends[0], "chat")}), [("user", "word " * 1000, 0)]
+    server = proxy({"a": speak(backends[0], "chat"), "no-url": {}}, default=["no-url", "a"])
+    long = [("user", "word " * 1000, 0)]
     for api, path, field in (
         ("messages", "/v1/messages/count_tokens", "input_tokens"),
         ("responses", "/v1/responses/input_tokens", "input_tokens"),
