@@ -1,7 +1,7 @@
 """Checks logged tokens and costs against the usage of a real llama-server and a real Ollama.
 
-Usage: real_costs.py MODEL.gguf, with `llama-server` and `ollama` on PATH. SmolLM2-135M-Instruct is
-enough. It needs Linux, since it runs both servers in a namespace with only loopback.
+Usage: real_costs.py FOLDER, with `llama-server` and `ollama` on PATH. The folder is a download of
+SmolLM2-135M-Instruct. It needs Linux, since both servers run in a namespace with only loopback.
 
 Each request is sent straight to the server and then through Turnout, from the same state of the
 prompt cache. The server's own reply is the bill, which Turnout's line in the log must match.
@@ -16,6 +16,7 @@ from contextlib import suppress
 from itertools import product
 from pathlib import Path
 from types import SimpleNamespace
+from urllib.request import urlopen
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests" / "support"))
 
@@ -59,17 +60,17 @@ def start(*command, path, port, **env):
 
 def start_servers(model):
     port = free_port()
-    flags = "-m", model, "--port", port, "-c", 2048, "-np", 1, "-t", 1
-    llama = start("llama-server", *flags, path="/health", port=port)
-    port = free_port()
     env = {"OLLAMA_HOST": f"127.0.0.1:{port}", "OLLAMA_NO_CLOUD": "1"}
     ollama = start("ollama", "serve", path="/", port=port, **env)
     Path("Modelfile").write_text(MODELFILE.format(model=model))
-    subprocess.run(
-        ["ollama", "create", "smol"], env=os.environ | env, check=True, capture_output=True
-    )
-    command = ["ollama", "run", "smol", ""]  # It only loads the model, which may take a while.
-    subprocess.run(command, env=os.environ | env, check=True, stdin=subprocess.DEVNULL, **QUIET)
+    subprocess.run(["ollama", "create", "smol"], env=os.environ | env, check=True, **QUIET)
+    load = json.dumps({"model": "smol"}).encode()  # With no prompt, it only loads the model.
+    urlopen(f"http://127.0.0.1:{port}/api/generate", load, timeout=600).close()
+
+    gguf = max(Path(".ollama/models/blobs").iterdir(), key=lambda blob: blob.stat().st_size)
+    port = free_port()
+    flags = "-m", gguf, "--port", port, "-c", 2048, "-np", 1, "-t", 1
+    llama = start("llama-server", *flags, path="/health", port=port)
     return {"llama-server": llama, "ollama": ollama}
 
 
@@ -129,7 +130,7 @@ def main(model):
 if __name__ == "__main__":
     if len(sys.argv) != 2 or not all(map(shutil.which, ("llama-server", "ollama"))):
         sys.exit(__doc__)
-    gguf = Path(sys.argv[1]).resolve()
+    folder = Path(sys.argv[1]).resolve()
     if is_sealed():
-        sys.exit(main(gguf))
-    sys.exit(subprocess.call(sealed(sys.executable, "-P", Path(__file__).resolve(), gguf)))
+        sys.exit(main(folder))
+    sys.exit(subprocess.call(sealed(sys.executable, "-P", Path(__file__).resolve(), folder)))

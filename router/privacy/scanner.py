@@ -173,7 +173,7 @@ class _Search:
 
 
 def _without_repeats(value: str) -> list[str]:
-    """Cuts a long value wherever its start recurs, since searching for that takes quadratic time."""
+    """Cuts a long value wherever its start recurs, or a search for it would take quadratic time."""
     head = value[:HEAD_CHARS]
     return [head + rest for rest in set(value.split(head)[1:])]
 

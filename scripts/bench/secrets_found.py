@@ -15,6 +15,7 @@ import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from statistics import fmean
 
 from results import Cell, record
 from secret_samples import Sample, in_blanks, samples
@@ -79,15 +80,15 @@ def ordinary(folders: Sequence[Path], paths: Sequence[Path]) -> Iterator[Sample]
                 yield from [*pieces("Git logs", log.decode(errors="replace"))][:200]
 
 
-def table(every: Sequence[Sample], peer: str, heading: str) -> list[dict[str, Cell]]:
-    ours, theirs = [*map(turnout_finds, every)], peer_finds(peer, every)
+def table(every: Sequence[Sample], peer: str, heading: str, step: int = 1) -> list[dict[str, Cell]]:
+    """detect-secrets is slow, so it may be given only every `step`th sample."""
+    ours = [*zip(every, map(turnout_finds, every), strict=True)]
+    theirs = [*zip(every[::step], peer_finds(peer, every[::step]), strict=True)]
     rows: list[dict[str, Cell]] = []
     for kind in [*dict.fromkeys(sample.kind for sample in every), "All"]:
-        chosen = [i for i, sample in enumerate(every) if kind in (sample.kind, "All")]
-        shares = [f"{sum(found[i] for i in chosen) / len(chosen):.1%}" for found in (ours, theirs)]
-        rows.append(
-            {heading: kind, "Count": len(chosen), "Turnout": shares[0], "detect-secrets": shares[1]}
-        )
+        a, b = ([hit for s, hit in each if kind in (s.kind, "All")] for each in (ours, theirs))
+        shares = {"Turnout": f"{fmean(a):.1%}", "detect-secrets": f"{fmean(b):.1%}"}
+        rows.append({heading: kind, "Count": len(a), **shares})
     return rows
 
 
@@ -97,4 +98,4 @@ if __name__ == "__main__":
     record("secrets-caught", table([*samples()], peer, "Made-up secrets caught"))
     record("secrets-in-examples", table([*examples(paths)], peer, "Made-up secrets caught")[:1])
     files = [*ordinary(folders, paths)]
-    record("secrets-mistaken", table(files, peer, "Ordinary texts changed or reported"))
+    record("secrets-mistaken", table(files, peer, "Ordinary texts changed or reported", step=6))

@@ -28,7 +28,7 @@ TEXT_SHOWN = 400
 PRIVATE = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
 
 
-class Failure(msgspec.Struct):
+class RecentFailure(msgspec.Struct):
     message: str
     time: str
     """Of the last request that met it."""
@@ -40,7 +40,7 @@ class LivePage:
         self._service, self._pool, self._budgets = service, pool, budgets
         self._since, self._traffic = timestamp(), Traffic()
         self._recent = deque[LoggedRequest](maxlen=REQUESTS_KEPT)
-        self._failures = defaultdict[str, dict[str, Failure]](dict)
+        self._failures = defaultdict[str, dict[str, RecentFailure]](dict)
         """Each target's last few failures by message, with the newest last."""
         frame, style, script = (
             (FOLDER / f"page.{kind}").read_text("utf-8") for kind in ("html", "css", "js")
@@ -105,7 +105,7 @@ class LivePage:
     def _count_failure(self, target: str, message: str, time: str) -> None:
         failures = self._failures[target]
         earlier = failures.pop(message, None)
-        failures[message] = Failure(message, time, earlier.count + 1 if earlier else 1)
+        failures[message] = RecentFailure(message, time, earlier.count + 1 if earlier else 1)
         if len(failures) > FAILURES_KEPT:
             del failures[next(iter(failures))]
 
