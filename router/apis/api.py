@@ -37,6 +37,7 @@ REASONING_FIELD = "reasoning_content"
 """Dropping it from a translated request drops the reasoning of earlier turns."""
 BLOB_FIELDS = ("signature", "encrypted_content", "data", "thought_signature", "thoughtSignature")
 ANY_OBJECT: Json = {"type": "object"}
+"""As an output schema, this very object means JSON mode. An equal one is the client's own."""
 
 
 class Basis(Enum):

@@ -55,7 +55,13 @@ class ErrorEvent(msgspec.Struct, gc=False):
     error: bytes
 
 
-Delta = Text | Reasoning | CallPart | Stop | Issued | Counts | Other | ErrorEvent
+class Recap(msgspec.Struct):
+    """The whole reply, as a stream's last event gives it. Some servers give it nowhere else."""
+
+    parts: list[Text | CallPart]
+
+
+Delta = Recap | Text | Reasoning | CallPart | Stop | Issued | Counts | Other | ErrorEvent
 
 
 class Payload(msgspec.Struct):

@@ -21,6 +21,7 @@ from .deltas import (
     Issued,
     Other,
     Reasoning,
+    Recap,
     Reply,
     Stop,
     StopReason,
@@ -107,8 +108,9 @@ class DeltaParser:
         self._api, self._streamed = APIS[api], streamed
         self._counts: Json = {}
         self._stop: StopReason | None = None
-        self._calls: list[tuple[str, int]] = []
-        """The id of each call, and the length of its arguments so far."""
+        self._calls: list[tuple[str, str, int]] = []
+        """The id and name of each call, and the length of its arguments so far."""
+        self._kinds: set[type] = set()
         self._numbers: dict[int | None, int] = {}
         self.malformed: str | None = None
         """Why an event could not be read, if one could not."""
@@ -161,7 +163,12 @@ class DeltaParser:
             yield Other()
             return
         for each in payload if isinstance(payload, list) else (payload,):
-            yield from each.deltas()
+            for delta in each.deltas():
+                if isinstance(delta, Recap):
+                    yield from (part for part in delta.parts if type(part) not in self._kinds)
+                else:
+                    self._kinds.add(type(delta))
+                    yield delta
 
     def _numbered(self, part: CallPart) -> list[Delta]:
         number = self._numbers.get(part.index)
@@ -171,14 +178,16 @@ class DeltaParser:
                 self.malformed = f"it has over {MAX_CALLS} tool calls"
                 return [Other()]
             number = self._numbers[part.index] = len(self._calls)
-            self._calls.append((part.id, len(part.arguments)))
+            self._calls.append((part.id, part.name, len(part.arguments)))
             return [CallPart(number, part.id, part.name, part.arguments)]
         if number is None:
             self.malformed = "it has a tool call with no name" if part.arguments else self.malformed
             return [Other()]
-        call_id, length = self._calls[number]
+        call_id, name, length = self._calls[number]
+        if part.name and part.name != name:
+            self.malformed = "a tool call changes its name"
         more = part.arguments[length:] if part.repeats else part.arguments
-        self._calls[number] = call_id, length + len(more)
+        self._calls[number] = call_id, name, length + len(more)
         return [CallPart(number, arguments=more)] if more else []
 
     @staticmethod

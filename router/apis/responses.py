@@ -18,7 +18,7 @@ from .api import (
     json_text,
     objects,
 )
-from .deltas import CallPart, Counts, Delta, Issued, Other, Payload, Reasoning, Stop, Text
+from .deltas import CallPart, Counts, Delta, Issued, Other, Payload, Reasoning, Recap, Stop, Text
 from .sse import sse_event
 
 TEXT_DELTAS = ("response.output_text.delta", "response.refusal.delta")
@@ -100,15 +100,20 @@ class ResponsePayload(Payload):
         elif self.item:
             yield from self.item.outline(self.output_index or 0)
         elif self.response:
-            yield from self.response._summary(ended=self.type in ENDINGS)
+            if ended := self.type in ENDINGS:
+                yield Recap([d for d in self.response._output() if isinstance(d, Text | CallPart)])
+            yield from self.response._summary(ended)
         elif not self.type:
-            for item in self.output or ():
-                yield from (*item.outline(None), *item.texts())
+            yield from self._output()
             yield from self._summary(ended=self.status in ("completed", "incomplete"))
             if self.id is None and self.output is None:
                 yield Other()
         elif not self.type.removeprefix("response.").startswith(PREAMBLES):
             yield Other()
+
+    def _output(self) -> Iterator[Delta]:
+        for item in self.output or ():
+            yield from (*item.outline(None), *item.texts())
 
     def _more(self, text: str) -> Iterator[Delta]:
         if self.type in TEXT_DELTAS:

@@ -110,7 +110,7 @@ class Translator:
     def _checked(self, to: ApiName) -> Request:
         if isinstance(self._request, RequestError):
             raise self._request
-        if to == "messages" and self._request.schema == ANY_OBJECT:
+        if to == "messages" and self._request.schema is ANY_OBJECT:
             raise Untranslatable("it asks for JSON without a schema")
         if to == "responses" and self._request.stop:
             raise Untranslatable("it has stop sequences")

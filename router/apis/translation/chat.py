@@ -179,7 +179,7 @@ def write_request(request: Request, model: str, streamed: bool) -> Json:
             tool_choice=forced if request.forced_tool else request.tool_choice,
             parallel_tool_calls=request.parallel_calls,
         )
-    if request.schema == ANY_OBJECT:
+    if request.schema is ANY_OBJECT:
         body["response_format"] = {"type": "json_object"}
     elif request.schema:
         body["response_format"] = {"type": "json_schema", "json_schema": named_schema(request)}

@@ -228,7 +228,7 @@ def write_request(request: Request, model: str, streamed: bool) -> Json:
             tool_choice=forced or request.tool_choice,
             parallel_tool_calls=request.parallel_calls,
         )
-    if request.schema == ANY_OBJECT:
+    if request.schema is ANY_OBJECT:
         body["text"] = {"format": {"type": "json_object"}}
     elif request.schema:
         body["text"] = {"format": {"type": "json_schema", "strict": False} | named_schema(request)}

@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from dialects import JSON, PNG, REQUESTS, SCHEMA, SSE, chat_reply, chunk, sse
+from dialects import JSON, PNG, REQUESTS, SCHEMA, SSE, chat_reply, chunk, responses_reply, sse
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -294,6 +294,19 @@ def test_what_is_malformed_is_named(api, fields, cause):
         job(api, request(api, **fields))
 
 
+def test_a_schema_for_any_object_is_not_taken_for_json_mode():
+    body = request("messages", output_config={"format": {"schema": {"type": "object"}}})
+    assert job("messages", body).body["response_format"]["type"] == "json_schema"
+
+
+def test_output_that_only_the_last_event_has_is_not_lost():
+    whole = json.loads(responses_reply("", "late", [("c1", "read", {}, "")], False))
+    last = sse({"type": "response.completed", "response": whole})
+    reply = job("chat", request("chat"), "responses", streamed=False).reply(SSE).feed(last, True)
+    message = json.loads(reply)["choices"][0]["message"]
+    assert (message["content"], message["tool_calls"][0]["id"]) == ("late", "c1")
+
+
 def test_interleaved_calls_are_blocks_that_do_not_overlap():
     parts = [(0, "read", '{"a"'), (1, "write", '{"b"'), (1, None, ":2}"), (0, None, ":1}")]
     calls = [{"index": n, "function": {"name": f, "arguments": a}} for n, f, a in parts]
@@ -308,6 +321,9 @@ def test_a_reply_that_lacks_what_it_claims_is_not_passed_off_as_an_answer():
     translation = job("messages", request("messages"))
     with pytest.raises(RequestError, match="no name"):
         events(translation, sse(chunk("stop", tool_calls=[{"function": {"arguments": "{}"}}])))
+    halves = [chunk(tool_calls=[{"index": 0, "function": {"name": half}}]) for half in ("re", "ad")]
+    with pytest.raises(RequestError, match="changes its name"):
+        events(translation, sse(*halves, chunk("stop")))
     heard = events(translation, sse(chunk("tool_calls", content="a")))
     assert heard[-2]["delta"]["stop_reason"] == "end_turn"
 
