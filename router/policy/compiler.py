@@ -141,7 +141,9 @@ class _Compiler:
             *(name for row in rows.values() for name in (*row.targets, *row.escalate_to)),
         ]
         self._warn_of_misspelt(used, declared)
-        targets = {name: declared.get(name, Target()) for name in (*used, *declared)}
+        # Devices are tried in the order of their use, as in 1bit, and servers as they are listed.
+        first = [name for name in used if name in default or not declared.get(name, Target()).url]
+        targets = {name: declared.get(name, Target()) for name in (*first, *declared)}
         keys = {_names(n, "keys")[0]: self._key(key, f"keys.{n}") for n, key in file.keys.items()}
         self._warn_of_uncounted(keys, targets)
         return Policy(

@@ -181,7 +181,9 @@ class Selector:
         willing = [
             n for n in constraints.candidates if policy.targets.get(n, UNDECLARED).last_resort
         ]
-        willing.sort(key=self._is_for_easy_work)
+        willing.sort(
+            key=lambda n: (self._is_for_easy_work(n), policy.targets.get(n, UNDECLARED).hosted)
+        )
         yield from ((name, CANDIDATE) for name in self._loaded_first(willing))
 
     def _why_not_row(self, row: Row) -> str | None:

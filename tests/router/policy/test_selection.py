@@ -89,6 +89,13 @@ def test_the_target_for_easy_work_is_the_last_fallback():
     assert choose(fields, "prose", among=["tiny", "mid"]) == "mid"
 
 
+def test_servers_stand_in_as_they_are_listed_and_local_ones_first():
+    fields = {"default": "down", "classes": {"long_doc": {"device": "small"}}}
+    fields["targets"] = {name: {"url": f"http://{name}"} for name in ("a.com", "big", "small")}
+    fields["targets"]["down"] = {"url": "http://down", "tools": False}
+    assert choose(fields, "prose", needs=Needs(tools=True)) == "big"
+
+
 def test_a_ceiling_on_output_moves_a_request_but_never_strands_it():
     title, small = Needs(32_600, output_tokens=32_000), {"context": 8192}
     for targets, expected in (
