@@ -87,7 +87,8 @@ class ProxyContext(Context):
     unusable: Exchange | None = None
     """An exchange whose reply was paid for, but is being asked for again."""
     began: float = field(default_factory=time.perf_counter)
-    _counted: tuple[Counter[str], str] | None = None
+    _counted: tuple[Counter[str], str, int] | None = None
+    _copy_bytes: int = 0
 
     def begin_exchange(self, attempt: Attempt, choices: list[Choice]) -> Exchange:
         name = attempt.replica.name
@@ -143,7 +144,14 @@ class ProxyContext(Context):
         if held[target] + self.permit.size > MAX_BYTES - MAX_LINE_BYTES > 0:
             raise Overloaded(f"too many large requests are waiting for {target}")
         held[target] += self.permit.size
-        self._counted = held, target
+        self._counted = held, target, self.permit.size
+
+    def charge_for_copy(self, size: int) -> None:
+        """A body that is rewritten for a target is held twice until that target answers."""
+        if size != self._copy_bytes and self._counted:
+            self.permit.grow(size - self._copy_bytes)
+            self._copy_bytes, (held, target, _) = size, self._counted
+            self.hold_body_for(target, held)
 
     def release_body(self) -> None:
         """Drops all that is large, since a stream may last minutes."""
@@ -157,8 +165,8 @@ class ProxyContext(Context):
 
     def _stop_counting(self) -> None:
         if self._counted:
-            held, target = self._counted
-            held[target] -= self.permit.size
+            held, target, size = self._counted
+            held[target] -= size
             self._counted = None
 
     def name_target(self, name: str | None) -> None:

@@ -15,6 +15,7 @@ from .context import Exchange, ProxyContext
 from .failover import HINTS, USAGE_FIELD
 from .forms import Form
 from .headers import client_headers, client_query
+from .large import outline
 from .splice import splice
 
 
@@ -30,7 +31,10 @@ async def prepare(context: ProxyContext, exchange: Exchange, health: TargetHealt
         work = size // 2
     if exchange.mask:  # searching a body is several times as quick as reading it
         work = max(work, size // 8)
-    return await offload(work, _prepare, context, exchange)
+    outgoing = await offload(work, _prepare, context, exchange)
+    is_copied = exchange.translation or exchange.mask or _foreign(context, exchange)
+    context.charge_for_copy(size if is_copied else 0)
+    return outgoing
 
 
 def _prepare(context: ProxyContext, exchange: Exchange) -> Outgoing:
@@ -111,7 +115,10 @@ def _translated(
     kept = [(name, value) for name, value in outgoing.headers if not is_clients(name.lower())]
     outgoing.path, outgoing.query = translation.endpoint.path, ""
     outgoing.headers = [*kept, *translation.headers.items()]
-    return [encode(translation.body)]
+    pieces = [encode(translation.body)]
+    if len(data) > LARGEST_BYTES:
+        translation.body = outline(translation.body)
+    return pieces
 
 
 def _foreign(context: ProxyContext, exchange: Exchange) -> set[str]:

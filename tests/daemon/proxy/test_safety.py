@@ -187,13 +187,14 @@ def test_the_proxy_obeys_max_pending_but_still_serves_what_needs_no_model(policy
 
 def test_bodies_that_are_being_held_count_against_one_budget(policy, backends, tmp_path):
     (tmp_path / "sitecustomize.py").write_text(
-        "from turnout.daemon.core import admission; admission.MAX_BYTES = 150_000"
+        "from turnout.daemon.core import admission; admission.MAX_BYTES = 3_000_000"
     )
-    (a, _, _), go, body = backends, threading.Event(), chat("x" * 100_000)
+    (a, _, _), go, body = backends, threading.Event(), chat("x" * 900_000)
     a.first_token_s = lambda _: (len(a.seen) == 1 and go.wait(60)) * 0
+    targets = {"a": {"url": a.url, "apis": ["chat"]}}
     env = {"PYTHONPATH": f"{tmp_path}:{os.environ.get('PYTHONPATH', tmp_path)}"}
     with (
-        Server(*fake(), *policy(targets={"a": {"url": a.url}}), env=env) as server,
+        Server(*fake(), *policy(targets=targets), env=env) as server,
         ThreadPoolExecutor() as threads,
     ):
         held = threads.submit(call, server, CHAT, body)
@@ -202,6 +203,11 @@ def test_bodies_that_are_being_held_count_against_one_budget(policy, backends, t
         go.set()
         assert second.status == 503 and "too many large" in second.json["detail"]
         assert held.result().status == call(server, CHAT, body).status == 200
+
+        # Decoded, the emoji makes the text four times as large. A translation is one more copy.
+        text = "x" * 1_100_000
+        asked = [(CHAT, text), (CHAT, "😀" + text), ("/v1/messages", text)]
+        assert [call(server, path, chat(each)).status for path, each in asked] == [200, 503, 503]
 
 
 def test_a_small_gzip_of_millions_of_values_is_refused(proxy, backends):
