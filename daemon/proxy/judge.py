@@ -87,7 +87,7 @@ def _check_answer(
         raise blame_inside(
             response, response.body, clients_model=_has_clients_model(context, exchange)
         )
-    if call.at_end() and not reader.started and call.status == 200:
+    if call.at_end() and not reader.started and call.status in (200, 204):
         raise Failure("its reply ended with no output" if held.strip() else "its reply was empty")
 
 

@@ -57,6 +57,11 @@ def test_a_200_that_is_no_answer_is_the_targets_fault(proxy, backends, path, kin
     assert state(server, "a")["state"] == "resting"
 
 
+def test_no_content_is_no_answer_either(proxy, backends):
+    backends[0].script = lambda handler: handler.send_whole(204, b"", JSON)
+    assert target(call(proxy(backends), CHAT, chat("x"))) == "b"
+
+
 def test_an_error_later_in_a_stream_is_passed_on_and_logged(proxy, backends):
     stream = b'{"message": {"content": "hi"}}\n{"error": "the runner died"}\n'
     backends[0].script = lambda handler: handler.send_whole(200, stream, "application/x-ndjson")
