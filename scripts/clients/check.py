@@ -1,7 +1,8 @@
 """Checks where real clients' requests go. Start it with scripts/clients/run [CLIENT...] [CASE...].
 
 Each case is one conversation of one client, through a real `turnout serve` to a target for each
-class. It passes if the client's last request for the user reaches the right target.
+class. It passes if the client's requests for the last turn reach the right target. For work in an
+agent, so must all its other requests, such as the one to compact its history.
 """
 
 import json
@@ -11,7 +12,7 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import NamedTuple
 
-from programs import COMMANDS, CONTEXT, Client
+from programs import COMMANDS, COMPACTING, CONTEXT, Client
 from target import Target
 
 sys.path.append(str(Path(__file__).parents[2] / "tests/support"))
@@ -19,8 +20,10 @@ from harness import Server
 
 CODE = "Write a Python function that parses an ISO date, with unit tests."
 PROSE = "Explain in several paragraphs how vaccines train the immune system."
+QUESTION = "Which file sets the database port?"
+CHORE = "Now bump the version and commit"
 MARKER = "CONFIDENTIAL"
-SUMMARY = f"## Objective\n- {CODE}\n\n## Work State\n" + "- Read one more module.\n" * 60
+SUMMARY = f"## Objective\n- {CODE}\n\n## Work State\n" + "- Read one more module.\n" * 1000
 TITLE_CALL = b"Generate a title for this conversation"
 
 
@@ -28,7 +31,9 @@ class Case(NamedTuple):
     target: str
     turns: list[str]
     reads: str = "opening"
+    is_work: bool = False
     compacts: bool = False
+    tool_calls: int = 0
 
 
 CASES = {
@@ -37,11 +42,20 @@ CASES = {
     "short": Case("short", ["What is the capital of Portugal?"]),
     "small talk first": Case("code", ["Which model are you?", CODE]),
     "a new topic": Case("code", [PROSE, CODE, "Yes, go ahead"], reads="latest"),
-    "compacted": Case("code", [CODE, "ok, go on"], compacts=True),
+    "question": Case("code", [QUESTION, CHORE], is_work=True),
+    "follow-up": Case("code", [CODE, QUESTION, CHORE], reads="latest", is_work=True),
+    "compacted": Case("code", [CODE, "ok, go on"], is_work=True, compacts=True),
+    "compacted, latest": Case("code", [CODE, CHORE], "latest", is_work=True, compacts=True),
+    "compacted in a loop": Case("code", [CODE], "latest", True, compacts=True, tool_calls=2),
     "private": Case("private", [f"{MARKER}: fix the payroll bug", "ok, go on"]),
     "private later": Case("private", [CODE, f"The rates in it are {MARKER}."]),
 }
-COMPACTING = ("codex", "opencode")
+
+
+def applies(case: Case, name: str) -> bool:
+    if case.tool_calls:
+        return name == "cline"  # which, with no terminal, compacts only within a turn
+    return name in COMPACTING if case.compacts else name != "llm" or not case.is_work
 
 
 def policy(targets: dict[str, Target], reads: str) -> str:
@@ -65,10 +79,11 @@ def fault(name: str, case: Case, url: str, targets: dict[str, Target]) -> str | 
         target.next_prompt_tokens = 1
     if case.compacts:
         targets[case.target].next_prompt_tokens = CONTEXT - 1000
+    targets[case.target].calls_left = case.tool_calls
+    first, *later = case.turns
+    order = [COMPACTING[name]] if case.compacts and COMPACTING.get(name) else []
     with tempfile.TemporaryDirectory() as folder:
-        client = Client(name, Path(folder), f"{url}/v1")
-        for number, text in enumerate(case.turns):
-            client.say(text, again=number > 0)
+        Client(name, Path(folder), f"{url}/v1").converse([first, *order, *later])
 
     sent = [(where, body) for where, target in targets.items() for body in target.bodies]
     if leaks := {where for where, body in sent if MARKER.encode() in body} - {"private"}:
@@ -76,9 +91,10 @@ def fault(name: str, case: Case, url: str, targets: dict[str, Target]) -> str | 
     if titles := {where for where, body in sent if TITLE_CALL in body} - {"short", "private"}:
         return f"a title call reached {titles}"
     last = [(where, body) for where, body in sent if case.turns[-1].encode() in body]
-    if case.compacts and not any(b"Work State" in body for _, body in last):
+    extra = sum(TITLE_CALL not in body for _, body in sent) - len(case.turns) - case.tool_calls
+    if case.compacts and not (extra > 0 and any(b"Work State" in body for _, body in last)):
         return "the client did not compact"
-    reached = {where for where, body in last if TITLE_CALL not in body}
+    reached = {where for where, body in (sent if case.is_work else last) if TITLE_CALL not in body}
     return None if reached == {case.target} else f"the request reached {reached or 'nothing'}"
 
 
@@ -98,9 +114,9 @@ def main() -> None:
                 for name in chosen(COMMANDS):
                     for title in chosen(CASES):
                         case = CASES[title]
-                        if case.reads == reads and (name in COMPACTING or not case.compacts):
+                        if case.reads == reads and applies(case, name):
                             found = fault(name, case, server.url, targets)
-                            print(f"{name:9}{title:17}{found or 'ok'}", flush=True)
+                            print(f"{name:9}{title:21}{found or 'ok'}", flush=True)
                             failed |= found is not None
     sys.exit(failed)
 

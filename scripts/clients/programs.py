@@ -4,9 +4,10 @@ import json
 import os
 import subprocess
 from pathlib import Path
+from typing import Any
 
 CONTEXT = 100_000
-CLINE_SESSIONS = ".cline/data/sessions/*/"
+CLINE_PROVIDER = "openai-compatible"
 COMMANDS = {
     "aider": (
         "aider --model openai/auto --edit-format diff --no-analytics --no-check-update --yes-always"
@@ -21,9 +22,11 @@ COMMANDS = {
     "claude": ("claude --model auto {again} --print", "--continue"),
     "pi": ("pi --provider turnout --model auto {again} --print", "--continue"),
     "continue": ("cn --config ../continue.yaml {again} --print", "--resume"),
-    "cline": ("cline --auto-approve false {again}", "--id {session}"),
+    "cline": (f"cline --provider {CLINE_PROVIDER} --auto-approve false", ""),
 }
 """Each client's command, and the words that make it go on with its last conversation."""
+COMPACTING = {"claude": "/compact", "continue": "/compact", "codex": "", "opencode": "", "pi": ""}
+"""The command that makes each agent compact its history. With none, a full context does."""
 
 
 def settings(url: str) -> dict[str, str]:
@@ -37,7 +40,12 @@ def settings(url: str) -> dict[str, str]:
     pi = {"baseUrl": url, "api": "openai-completions", "apiKey": "dummy"}
     pi_models = [{"id": "auto", "contextWindow": CONTEXT}]
     cn = {"name": "auto", "provider": "openai", "model": "auto", "apiBase": url, "apiKey": "dummy"}
+    cline = {"provider": CLINE_PROVIDER, "model": "auto", "baseUrl": url, "apiKey": "dummy"}
+    entry = {"settings": cline | {"contextWindow": 16_000}, "updatedAt": "2026-01-01T00:00:00Z"}
     return {
+        ".cline/data/settings/providers.json": json.dumps(
+            {"version": 1, "providers": {CLINE_PROVIDER: entry}}
+        ),
         ".pi/agent/models.json": json.dumps({"providers": {"turnout": pi | {"models": pi_models}}}),
         ".pi/agent/settings.json": json.dumps({"compaction": {"keepRecentTokens": 1}}),
         "continue.yaml": json.dumps({"name": "t", "version": "1", "schema": "v1", "models": [cn]}),
@@ -93,19 +101,43 @@ class Client:
             "PI_TELEMETRY": "0",
             "CONTINUE_CLI_ENABLE_TELEMETRY": "0",
             "CONTINUE_CLI_DISABLE_AUTO_UPDATE": "1",
+            "CLINE_API_KEY": "dummy",
+            "CLINE_PROVIDER": CLINE_PROVIDER,
+            "CLINE_MODEL": "auto",
             "CLINE_NO_AUTO_UPDATE": "1",
             "CLINE_TELEMETRY_DISABLED": "1",
         }
         for words in ("init", "add .", "-c user.name=t -c user.email=t@example.org commit -m t"):
             self._run(["git", *words.split()])
-        if name == "cline":
-            self._run(f"cline auth -p openai-compatible -k dummy -m auto -b {url}".split())
 
-    def say(self, text: str, again: bool) -> None:
+    def converse(self, turns: list[str]) -> None:
         command, resume = COMMANDS[self.name]
-        if again and self.name == "cline":
-            resume = resume.format(session=next(self.work.parent.glob(CLINE_SESSIONS)).name)
-        self._run([*command.format(again=resume if again else "").split(), text])
+        if self.name == "cline" and len(turns) > 1:
+            self._converse_as_an_editor(["cline", "--acp"], turns)
+            return
+        for number, text in enumerate(turns):
+            self._run([*command.format(again=resume if number else "").split(), text])
+
+    def _converse_as_an_editor(self, command: list[str], turns: list[str]) -> None:
+        """Over the Agent Client Protocol, for an agent that resumes only on a terminal."""
+
+        def call(method: str, **params: Any) -> Any:
+            assert agent.stdin and agent.stdout
+            request = {"jsonrpc": "2.0", "id": method, "method": method, "params": params}
+            print(json.dumps(request), file=agent.stdin, flush=True)
+            reply = next(r for r in map(json.loads, agent.stdout) if r.get("id") == method)
+            if "error" in reply:
+                raise SystemExit(f"{self.name} failed:\n{reply['error']}")
+            return reply["result"]
+
+        pipe = subprocess.PIPE
+        with subprocess.Popen(
+            command, stdin=pipe, stdout=pipe, cwd=self.work, env=self.env, text=True
+        ) as agent:
+            call("initialize", protocolVersion=1, clientCapabilities={})
+            session = call("session/new", cwd=str(self.work), mcpServers=[])["sessionId"]
+            for text in turns:
+                call("session/prompt", sessionId=session, prompt=[{"type": "text", "text": text}])
 
     def _run(self, command: list[str]) -> None:
         done = subprocess.run(

@@ -8,12 +8,17 @@ from typing import Any
 Json = dict[str, Any]
 
 
-def chat_reply(text: str, tokens: int) -> tuple[Json, list[Json]]:
+def chat_reply(text: str, tokens: int, call_id: str = "") -> tuple[Json, list[Json]]:
     """The whole reply, and the events that stream it."""
-    message = {"role": "assistant", "content": text}
+    message: Json = {"role": "assistant", "content": text}
+    if call_id:
+        function = {"name": "read_files", "arguments": '{"files": [{"path": "AGENTS.md"}]}'}
+        message["tool_calls"] = [
+            {"index": 0, "id": call_id, "type": "function", "function": function}
+        ]
     usage = {"prompt_tokens": tokens, "completion_tokens": 1, "total_tokens": tokens + 1}
     common = {"id": "chat_1", "created": 1, "model": "m", "usage": usage}
-    choice = {"index": 0, "finish_reason": "stop"}
+    choice = {"index": 0, "finish_reason": "tool_calls" if call_id else "stop"}
     whole = common | {"object": "chat.completion", "choices": [choice | {"message": message}]}
     chunk = common | {"object": "chat.completion.chunk", "choices": [choice | {"delta": message}]}
     return whole, [chunk]
@@ -56,6 +61,8 @@ class Target(ThreadingHTTPServer):
         self.answer = "Done."
         self.next_prompt_tokens = 1
         """What it reports once. An agent compacts when this nears its context."""
+        self.calls_left = 0
+        """How many more of its chat replies call Cline's tool that reads a file."""
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
 
@@ -71,10 +78,14 @@ class Handler(BaseHTTPRequestHandler):
     def do_POST(self) -> None:
         body = self.rfile.read(int(self.headers["Content-Length"]))
         self.server.bodies.append(body)
+        request = json.loads(body)
         reply = REPLIES.get(self.path.partition("?")[0].rpartition("/")[2], chat_reply)
         whole, events = reply(self.server.answer, self.server.next_prompt_tokens)
+        if self.server.calls_left and request.get("tools"):
+            whole, events = chat_reply(self.server.answer, 1, f"call_{self.server.calls_left}")
+            self.server.calls_left -= 1
         self.server.next_prompt_tokens = 1
-        if json.loads(body).get("stream"):
+        if request.get("stream"):
             stream = "".join(
                 f"event: {event.get('type', 'message')}\ndata: {json.dumps(event)}\n\n"
                 for event in events
