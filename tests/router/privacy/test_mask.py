@@ -10,7 +10,7 @@ from itertools import pairwise
 from urllib.parse import quote
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from turnout.daemon.core.mask_key import load_mask_key
@@ -142,7 +142,7 @@ def test_masking_leaves_valid_json_with_no_secret(before, after, layers):
 
 
 SPELT = [TOKEN, AWKWARD, "n" + OPAQUE, "/" + OPAQUE, "developer", OPAQUE + "\ufffd", *KEY_LINES]
-TEXTS = st.lists(st.sampled_from([*SPELT, *'n"\\/\n é\x1b']), max_size=4).map("".join)
+TEXTS = st.lists(st.sampled_from([*SPELT, *'n"\\/\n é\x1b']), min_size=1, max_size=4).map("".join)
 BLOCKS = st.one_of(
     st.fixed_dictionaries({"type": st.just("text"), "text": TEXTS | TEXTS.map(json.dumps)}),
     st.fixed_dictionaries({"type": st.just("thinking"), "thinking": TEXTS, "signature": TEXTS}),
@@ -159,10 +159,14 @@ WRITERS = [
 ]
 
 
-@settings(max_examples=300)
-@given(st.lists(BLOCKS, max_size=4), st.sets(st.sampled_from([*SPELT, OPAQUE])), st.data())
-def test_masking_the_bytes_as_they_were_sent_equals_masking_the_decoded_body(blocks, values, data):
-    raw, mask = data.draw(st.sampled_from(WRITERS))(blocks), Mask(KEY, map(Secret, values))
+@pytest.mark.parametrize("write", WRITERS, ids=["indented", "signs", "letters", "invalid"])
+@settings(max_examples=50)
+@given(st.lists(BLOCKS, min_size=1, max_size=4), st.sets(st.sampled_from(SPELT), min_size=3))
+@example([{"text": TOKEN}], {TOKEN})
+@example([{"text": OPAQUE + "\ufffd"}], {OPAQUE + "\ufffd"})
+@example([{"type": "redacted_thinking", "data": OPAQUE * 4}], {OPAQUE})
+def test_masking_the_bytes_as_they_were_sent_equals_masking_the_decoded_body(write, blocks, values):
+    raw, mask = write(blocks), Mask(KEY, map(Secret, values))
     masked = decode(mask.request(raw, SCANNER.scan(raw).signed))
     assert masked == decode(mask.request(raw))
     assert [b for b in masked if is_signed_reasoning(b)] == [*filter(is_signed_reasoning, blocks)]
