@@ -4,7 +4,7 @@ import msgspec
 
 from .apis import Api, signatures
 from .conversation.affinity_keys import item_references
-from .conversation.needs import Content, read_content
+from .conversation.needs import ContentCounts, read_content
 from .privacy import Findings, Scanner
 from .wire import Json
 
@@ -13,7 +13,7 @@ MOST_KEPT = 256
 
 class Facts(msgspec.Struct, frozen=True):
     findings: Findings = Findings()
-    content: Content = Content()
+    content: ContentCounts = ContentCounts()
     signatures: tuple[str, ...] = ()
     """Of signed or encrypted reasoning."""
     references: tuple[str, ...] = ()

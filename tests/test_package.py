@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+from collections import defaultdict
 from importlib import import_module
 from importlib.util import find_spec, resolve_name
 from pathlib import Path
@@ -63,6 +64,18 @@ def test_imports_run_one_way_within_the_daemon():
         part = path.relative_to(ROOT / "daemon").parts[0].removesuffix(".py")
         used = {name.split(".")[2] for name in imports(path) if name.startswith("turnout.daemon.")}
         assert used <= {part, "errors", "settings", *WITHIN_DAEMON.get(part, ())}, path
+
+
+def test_a_class_name_means_one_thing():
+    """Modules that do one job for different APIs, backends or models may use the same names."""
+    siblings = ("router/apis/", "kernels/", "scorers/encoders/", "scorers/families/")
+    homes = defaultdict(set)
+    for path in (path for layer in MAY_IMPORT for path in (ROOT / layer).rglob("*.py")):
+        place = path.relative_to(ROOT).as_posix()
+        for node in ast.parse(path.read_text()).body:
+            if isinstance(node, ast.ClassDef) and not node.name.startswith("_"):
+                homes[node.name].add(next(filter(place.startswith, siblings), place))
+    assert not {name: places for name, places in homes.items() if len(places) > 1}
 
 
 def test_what_the_backends_share_imports_none_of_them():

@@ -29,7 +29,7 @@ class Holder(msgspec.Struct, frozen=True, omit_defaults=True):
     private: tuple[str, ...] = ()
 
 
-class Memory(msgspec.Struct):
+class ConversationMemory(msgspec.Struct):
     """What is remembered of one request's conversation."""
 
     issuer: Holder | None = None
@@ -62,9 +62,9 @@ class Affinity:
         self._secrets = Cache[frozenset[Secret]](MOST_MASKS)
         """For stored responses, whose placeholders a later reply may repeat. Never on disk."""
 
-    async def recall(self, reading: Reading, *, strict: bool) -> Memory:
+    async def recall(self, reading: Reading, *, strict: bool) -> ConversationMemory:
         """With `strict`, some row has `only`. Raises RequestError if the store cannot tell."""
-        keys, memory = reading.keys, Memory()
+        keys, memory = reading.keys, ConversationMemory()
         signed = {_signature_key(s): s for s in reading.facts.signatures if s != TRANSLATED}
         recent = await self._store.get("recent", [*keys.prefixes, *(keys.calls or ()), *signed])
         memory.last = _first(recent, keys.prefixes)

@@ -24,7 +24,7 @@ from ...router.policy.syntax import suggest
 from ...router.privacy import Mask, why_forbidden
 from ...router.reading import Reading
 from ...router.wire import RequestError
-from .affinity import Memory
+from .affinity import ConversationMemory
 
 AUTO = "auto"
 NAMED = Decision(UNKNOWN, 0.0, "named")
@@ -43,7 +43,7 @@ class Context:
     """It is routed as the proxy would send it: by its `model`, and to a url that has its API."""
     key: str | None = None
     """The name of the client's key, unless that is the main one."""
-    memory: Memory = field(default_factory=Memory)
+    memory: ConversationMemory = field(default_factory=ConversationMemory)
     decision: Decision = NAMED
     escalated: str | None = None
     reading: Reading = field(init=False)

@@ -5,7 +5,7 @@ import re
 from ...router.apis import EFFORT_FIELD, REASONING_FIELD, ApiName
 from ...router.policy.selection import Cause, Choice, Refusal
 from ..targets.failures import Failure, Fault
-from ..targets.pool import Pool
+from ..targets.pool import TargetPool
 from ..targets.replica import Replica
 from .context import Exchange, ProxyContext
 
@@ -29,7 +29,7 @@ class NotSent(Failure):
 
 
 def pick_replicas(
-    context: ProxyContext, pool: Pool, choices: list[Choice]
+    context: ProxyContext, pool: TargetPool, choices: list[Choice]
 ) -> tuple[list[Replica], Replica | None]:
     """The replicas that may take the request, and the one that knows its conversation."""
     memory, tried = context.memory, _tried(context)
@@ -47,7 +47,7 @@ def pick_replicas(
     return replicas, familiar
 
 
-def rule_out(context: ProxyContext, pool: Pool, exchange: Exchange, failure: Failure) -> None:
+def rule_out(context: ProxyContext, pool: TargetPool, exchange: Exchange, failure: Failure) -> None:
     """Notes a failure, so that the next selection leads somewhere that might do better."""
     name, target, constraints = exchange.replica.name, exchange.replica.target, context.constraints
     if isinstance(failure, NotSent):
@@ -93,7 +93,7 @@ def _refused_hint(exchange: Exchange, failure: Failure) -> str | None:
     return next((hint for hint in refused if hint not in exchange.dropped), None)
 
 
-def note_missing_apis(context: ProxyContext, pool: Pool, answered: Exchange) -> None:
+def note_missing_apis(context: ProxyContext, pool: TargetPool, answered: Exchange) -> None:
     """A server that has answered in one API is well, so it really lacks those that it refused."""
     for name, api in context.constraints.missing_apis:
         if name == answered.replica.name:

@@ -21,7 +21,7 @@ from ..core.context import masked_excerpt
 from ..core.service import Service
 from ..system.logs import timestamp
 from ..targets.failures import Failure
-from ..targets.pool import Pool
+from ..targets.pool import TargetPool
 from .account import Accounts
 from .authenticate import KEY_NAME
 from .context import Exchange, ProxyContext
@@ -48,7 +48,7 @@ class Proxy:
     def __init__(
         self,
         service: Service,
-        pool: Pool,
+        pool: TargetPool,
         uploads: Uploads,
         mask_key: bytes,
         recorder: Recorder | None,

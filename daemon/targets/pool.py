@@ -33,7 +33,7 @@ class _Waiter(NamedTuple):
     granted: asyncio.Future[Attempt]
 
 
-class Pool(TargetHealth):
+class TargetPool(TargetHealth):
     def __init__(self, policy: Policy, clock: Clock | None = None) -> None:
         self.client = Client()
         self.replicas: dict[str, list[Replica]] = {}

@@ -9,8 +9,8 @@ from ..ops import Graph, Tokens
 from ..plan import Bucket, Plan, bucket_for
 from ..weights import Floats
 from .device import CudaError, Device
-from .launches import Launcher
-from .resident import FORMS, Store
+from .launches import KernelLauncher
+from .resident import FORMS, Allocations
 
 LEAST_CAPABILITY = {"fp32": 50, "fp32-split": 70, "fp16": 70, "bf16": 80}
 MOST_GRAPHS = 48
@@ -46,7 +46,7 @@ class Cuda:
 class Compiled:
     def __init__(self, graph: Graph, device: Device, precision: str) -> None:
         self._device, self._outputs = device, graph.outputs
-        self._plan, self._weights = Plan(graph), Store(device)
+        self._plan, self._weights = Plan(graph), Allocations(device)
         self._residents = {
             op: self._weights.settle(op, FORMS[precision]) for op in self._plan.order
         }
@@ -80,7 +80,7 @@ class Compiled:
     def _bind(self, room: Sequence[int]) -> None:
         """Allocates larger buffers, and drops the recorded graphs, which hold the old addresses."""
         self.graphs.clear()
-        self._launcher = Launcher(self._device, self._plan, self._residents, room)
+        self._launcher = KernelLauncher(self._device, self._plan, self._residents, room)
         self._results = {
             name: self._device.pinned(4 * room[op.axis] * op.width)
             .view(np.float32)

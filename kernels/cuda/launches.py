@@ -12,7 +12,7 @@ from ..ops import Activation, Axis, Tensor
 from ..plan import Flat, Plan
 from ..weights import rotary_table
 from .device import NULL, Argument, CudaError, Device, Format, Pointer
-from .resident import Resident, Store
+from .resident import Allocations, Resident
 
 ROW_THREADS, HELD, MOST_THREADS = 256, 4, 1024  # as in rows.cu
 ATTENTION_THREADS, QUERIES_PER_BLOCK, HALF_QUERIES_PER_BLOCK = 128, 8, 64  # as in attention.cu
@@ -49,13 +49,13 @@ def _layout(bucket: Rows) -> list[int]:
     return [0, *accumulate((len(Axis), tokens, tokens, picks, sequences + 1))]
 
 
-class Launcher:
+class KernelLauncher:
     def __init__(
         self, device: Device, plan: Plan, residents: Mapping[Tensor, Resident], room: Rows
     ) -> None:
         self._device, self._plan, self._residents = device, plan, residents
         self.room = room
-        self._store = store = Store(device)
+        self._store = store = Allocations(device)
         self._buffers = [store.empty(4 * room[axis] * width) for axis, width in plan.buffers]
         linears = [op for op in plan.order if isinstance(op, ops.Linear)]
         attentions = [op for op in plan.order if isinstance(op, ops.Attention)]

@@ -26,7 +26,7 @@ class Resident(NamedTuple):
     norm: tuple[Pointer, Pointer, float] = (NULL, NULL, 0.0)
 
 
-class Store:
+class Allocations:
     """Owns device memory, which stays allocated for as long as the store exists."""
 
     def __init__(self, device: Device) -> None:

@@ -42,7 +42,7 @@ BASE64 = re.compile(r"[A-Za-z0-9+/_\r\n-]{256}")
 _encode = msgspec.json.Encoder().encode
 
 
-class Content(msgspec.Struct, frozen=True):
+class ContentCounts(msgspec.Struct, frozen=True):
     """What part of a body holds. The parts' contents add up to that of the whole."""
 
     shares: Scripts = Scripts()
@@ -53,11 +53,11 @@ class Content(msgspec.Struct, frozen=True):
     compacted: bool = False
     """It begins with a compaction, so the server ignores the turns before it."""
 
-    def __add__(self, later: "Content") -> "Content":
+    def __add__(self, later: "ContentCounts") -> "ContentCounts":
         tools = self.tools or later.tools
         if later.compacted:
             return msgspec.structs.replace(later, tools=tools)
-        return Content(
+        return ContentCounts(
             Scripts(*map(add, self.shares, later.shares)),
             self.other_tokens + later.other_tokens,
             self.images + later.images,
@@ -84,7 +84,7 @@ class Needs(msgspec.Struct):
         return self.tokens - self.output_tokens
 
 
-def read_needs(body: Json, content: Content | None = None) -> Needs:
+def read_needs(body: Json, content: ContentCounts | None = None) -> Needs:
     """`content` is the body's, if that is already known."""
     content = content or read_content(body)
     ceiling = output_asked(body) or 0
@@ -102,7 +102,7 @@ def read_needs(body: Json, content: Content | None = None) -> Needs:
     )
 
 
-def read_content(body: Json) -> Content:
+def read_content(body: Json) -> ContentCounts:
     turns = [item for field in TURN_FIELDS if field in body for item in listed(body[field])]
     tools = listed(body.get("tools")) + listed(body.get("functions"))
     has_tools, start = bool(tools), None
@@ -114,7 +114,7 @@ def read_content(body: Json) -> Content:
     texts = [_encode(loaded).decode()] if (loaded := [*filter(_is_loaded, tools)]) else []
     tokens, images = _walk(items, texts)
     images += len(listed(body.get("images") or None))
-    return Content(count_shares(texts), tokens, images, has_tools, start is not None)
+    return ContentCounts(count_shares(texts), tokens, images, has_tools, start is not None)
 
 
 def _walk(items: list[Any], texts: list[str]) -> tuple[int, int]:

@@ -16,7 +16,7 @@ from ...router.wire import Assignment, Job, Json, Question, Report, confidence
 from ..checkpoint import Checkpoint, CheckpointError, Weights, read_json
 from ..encoders.modernbert import Config, ModernBert, Size
 from .contract import Outputs, Work, answer, classified, softmax, usage
-from .laya_prompt import KINDS, Keep, Prompt, Prompter
+from .laya_prompt import KINDS, Keep, LayaPrompt, Prompter
 
 NORM_EPS = 1e-5
 HEAD_WIDTH = 64
@@ -126,7 +126,7 @@ class Laya:
         }
 
 
-def _truncation(job: Job, state_tokens: int, prompts: Sequence[Prompt]) -> Json:
+def _truncation(job: Job, state_tokens: int, prompts: Sequence[LayaPrompt]) -> Json:
     pairs = zip(job.questions, prompts, strict=True)
     cut = [
         question.id for question, prompt in pairs if prompt.state_dropped or prompt.question_dropped

@@ -24,7 +24,7 @@ LEAST_OPTION_TOKENS = 4
 Keep = Literal["start", "end", "both"]
 
 
-class Prompt(NamedTuple):
+class LayaPrompt(NamedTuple):
     tokens: Tokens
     """Its picks are the first token, then the options' markers."""
     state_dropped: int
@@ -79,7 +79,7 @@ class Prompter:
         text = text.replace(self._mask_text, " ")
         return list(self._tokenizer.encode_batch_fast([text], add_special_tokens=False)[0].ids)
 
-    def prompt(self, question: Question, state: list[int], keep: Keep | None) -> Prompt:
+    def prompt(self, question: Question, state: list[int], keep: Keep | None) -> LayaPrompt:
         """With no `keep`, a question or state over its budget is refused rather than cut."""
         asked = self.encode(f"{question.type} question: {question.instructions}")
         options = [[self._mask, *self.encode(f" {text}")] for text in option_texts(question)]
@@ -117,7 +117,7 @@ class Prompter:
         head = room if keep == "start" else room // 2 if keep == "both" else 0
         ids += [*state[:head], *state[head + dropped :], self._sep]
         tokens = Tokens(ids[: self._max_len], picks, KINDS.index(question.type))
-        return Prompt(tokens, dropped, question_dropped)
+        return LayaPrompt(tokens, dropped, question_dropped)
 
     def _fit(self, asked: list[int], options: list[list[int]]) -> tuple[list[int], list[list[int]]]:
         """Options are cut first, evenly, and the instructions get what is left."""

@@ -13,7 +13,7 @@ from ...core.service import Service
 from ...proxy.replies import HttpError, json_response
 from ...targets.client import CONNECT_S, api_key
 from ...targets.failures import Failure
-from ...targets.pool import Pool
+from ...targets.pool import TargetPool
 
 RELEASE_DATE = "2026-12-31"
 RELEASE_TIME = f"{RELEASE_DATE}T00:00:00Z"
@@ -22,7 +22,7 @@ CONVERSING = frozenset({"chat", "completions", "responses", "messages", "gemini"
 
 
 class Catalogue:
-    def __init__(self, service: Service, pool: Pool) -> None:
+    def __init__(self, service: Service, pool: TargetPool) -> None:
         self._service, self._pool = service, pool
 
     async def models(self, _: web.Request) -> web.Response:

@@ -17,7 +17,7 @@ from ...proxy.authenticate import KEY_NAME
 from ...proxy.headers import client_headers
 from ...proxy.replies import ROUTE_HEADER, STATUS, json_response, route_line
 from ...proxy.uploads import Uploads
-from ...targets.pool import Pool
+from ...targets.pool import TargetPool
 from .metrics import Metrics
 
 ENVELOPE = ("state", "request", "devices", "deadline_ms", "explain", "api")
@@ -25,7 +25,9 @@ LLM_FIELDS = frozenset({"messages", "input", "prompt", "contents"})
 
 
 class Decisions:
-    def __init__(self, service: Service, uploads: Uploads, pool: Pool, metrics: Metrics) -> None:
+    def __init__(
+        self, service: Service, uploads: Uploads, pool: TargetPool, metrics: Metrics
+    ) -> None:
         self._service, self._uploads, self._pool, self._metrics = service, uploads, pool, metrics
 
     async def system_one(self, request: web.Request) -> web.Response:

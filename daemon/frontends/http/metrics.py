@@ -19,7 +19,7 @@ from ....router.wire.logs import LoggedRequest
 from ...core.budgets import Budgets
 from ...core.service import Service
 from ...core.totals import Traffic
-from ...targets.pool import Pool
+from ...targets.pool import TargetPool
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 DECISION_BUCKETS_S = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.05, 0.25, 1.0, 10.0)
@@ -42,7 +42,7 @@ TRAFFIC = {
 class Metrics(Collector):
     """Counts events as they happen, and reads the daemon's state at each scrape."""
 
-    def __init__(self, service: Service, pool: Pool, budgets: Budgets) -> None:
+    def __init__(self, service: Service, pool: TargetPool, budgets: Budgets) -> None:
         disable_created_metrics()  # type: ignore[no-untyped-call]
         self._service, self._pool, self._budgets = service, pool, budgets
         self._traffic = Traffic()

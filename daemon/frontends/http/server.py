@@ -25,7 +25,7 @@ from ...proxy.uploads import Uploads
 from ...system.logs import LogFile, log
 from ...targets.client import api_key
 from ...targets.failures import Failure
-from ...targets.pool import Pool
+from ...targets.pool import TargetPool
 from .catalogue import Catalogue
 from .decisions import Decisions
 from .listener import Listener
@@ -62,7 +62,7 @@ class Server:
         service.policies.listeners.append(self._authenticator.reload)
         service.use_store(store)
         assert service.budgets
-        pool = self._pool = service.health = Pool(service.policy, service.clock)
+        pool = self._pool = service.health = TargetPool(service.policy, service.clock)
         self._metrics = Metrics(service, pool, service.budgets)
         self._response_counter = cache(self._metrics.responses.labels)
         self._page = LivePage(service, pool, service.budgets)

@@ -19,7 +19,7 @@ from ...core.service import Service
 from ...core.totals import Totals, Traffic, class_name, is_failover
 from ...proxy.replies import json_response
 from ...system.logs import timestamp
-from ...targets.pool import Pool
+from ...targets.pool import TargetPool
 
 FOLDER = Path(__file__).with_name("page")
 REQUESTS_KEPT = 300
@@ -36,7 +36,7 @@ class RecentFailure(msgspec.Struct):
 
 
 class LivePage:
-    def __init__(self, service: Service, pool: Pool, budgets: Budgets) -> None:
+    def __init__(self, service: Service, pool: TargetPool, budgets: Budgets) -> None:
         self._service, self._pool, self._budgets = service, pool, budgets
         self._since, self._traffic = timestamp(), Traffic()
         self._recent = deque[LoggedRequest](maxlen=REQUESTS_KEPT)

@@ -20,7 +20,7 @@ from ...core.mask_key import load_mask_key
 from ...targets.blame import blame
 from ...targets.client import Call, Outgoing
 from ...targets.failures import Failure, Fault, Response, retry_after_s
-from ...targets.pool import Pool
+from ...targets.pool import TargetPool
 from .replay import Replay
 
 BUSY_STATUSES, BUSY_RETRIES, LONGEST_WAIT_S = (429, 503, 529), 3, 60.0
@@ -47,7 +47,7 @@ class Caller:
         self.spent = 0.0
 
     async def __aenter__(self) -> Self:
-        self._pool = Pool(self._policy)
+        self._pool = TargetPool(self._policy)
         return self
 
     async def __aexit__(self, *_: object) -> None:

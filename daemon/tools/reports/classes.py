@@ -3,7 +3,7 @@
 from ....router.wire import MIN_LIKENESS
 from ..evaluation.classes import Evaluation, Scope
 from ..evaluation.scores import Scores
-from ..training.classes import TrainedClassifier
+from ..training.classes import TrainingResult
 from . import markup
 from .markup import Chart
 from .terminal import percent, snippet, table
@@ -14,7 +14,7 @@ WIDEST_HEADING = 40
 SUSPECTS_SHOWN, SUSPECT_ABOVE = 10, 0.6
 
 
-def training_text(trained: TrainedClassifier, scores: Scores, precision: float) -> str:
+def training_text(trained: TrainingResult, scores: Scores, precision: float) -> str:
     wrong = [
         (p.probability, f"  {e.place}: labelled {p.label}, reads as {p.predicted}", str(e.subject))
         for e, p in zip(trained.examples, trained.predictions, strict=True)

@@ -23,7 +23,7 @@ LEAST_EXAMPLES = 4
 MOST_CLASSES = 255
 
 
-class TrainedClassifier(NamedTuple):
+class TrainingResult(NamedTuple):
     model: Trained
     examples: list[Example]
     predictions: list[Prediction]
@@ -36,7 +36,7 @@ class TrainedClassifier(NamedTuple):
 
 def learn(
     data: Dataset, descriptions: str | None, precision: float, out: Path, threads: int
-) -> TrainedClassifier:
+) -> TrainingResult:
     examples = _distinct(examples_in(data), data.path)
     classes = _classes(examples)
     described = read_descriptions(descriptions, classes) if descriptions else {}
@@ -54,7 +54,7 @@ def learn(
     threshold = threshold_for(alike, precision)
     install(out, model.files, starter_policy(classes, threshold or 0.0), classes)
     coverage = sum(p.confidence >= (threshold or 0) for p in alike) / len(predictions)
-    return TrainedClassifier(model, examples, predictions, threshold, coverage)
+    return TrainingResult(model, examples, predictions, threshold, coverage)
 
 
 def _distinct(examples: Sequence[Example], path: str) -> list[Example]:

@@ -18,7 +18,7 @@ from harness import SUPPORT, Server, call, chat, eventually, fake, gone, target
 from turnout.daemon.targets.client import Outgoing
 from turnout.daemon.targets.failures import Failure
 from turnout.daemon.targets.launcher import LINGER_S, SHORTEST_TURN_S
-from turnout.daemon.targets.pool import Pool
+from turnout.daemon.targets.pool import TargetPool
 from turnout.router.policy.compiler import compile_policy
 
 CHAT = "/v1/chat/completions"
@@ -38,7 +38,7 @@ def policy_of(targets):
 @asynccontextmanager
 async def pool_of(**targets):
     clock = ManualClock()
-    pool = Pool(policy_of(targets), clock)
+    pool = TargetPool(policy_of(targets), clock)
     try:
         yield pool, clock
     finally:
