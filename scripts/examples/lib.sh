@@ -3,6 +3,7 @@ set -euo pipefail
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
 bin=$("$root/scripts/setup" http)/bin
 scratch=$(mktemp -d)
+export XDG_STATE_HOME=$scratch # so that no state file is left behind
 started=()
 trap 'kill "${started[@]}" 2>/dev/null || true; wait; rm -rf "$scratch"' EXIT
 

@@ -4,6 +4,7 @@ tests=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 PATH=$("$tests/../scripts/setup" dev)/bin:$PATH
 unset "${!TURNOUT_@}"
 scratch=$(mktemp -d)
+export XDG_STATE_HOME=$scratch # not the user's own
 started=()
 trap 'kill "${started[@]}" 2>/dev/null || true; wait; rm -rf "$scratch"' EXIT
 cd "$scratch"
