@@ -45,7 +45,7 @@ def _read(
     address = client_query(request) + (request.path if in_path else "")
     if address and policy.scans:
         facts += Facts(policy.scanner.scan_text(address))
-    reading = read_body(policy, endpoint, body, facts, headers, known and known.gist)
+    reading = read_body(policy, endpoint, body, facts, headers, known.gist if known else None)
     if endpoint.basis is Basis.ID and "id" in in_path:
         reading.keys.stored = [digest(in_path["id"])]
     if len(data) > LARGEST_BYTES:
@@ -53,7 +53,7 @@ def _read(
     if parsed.prefix:
         parsed.prefix.gist = reading.gist
     reading.gist = None  # so that the request holds on to no more than it needs
-    if len(data) < MEASURED_BYTES:
+    if len(data) - (len(known.data) if known else 0) < MEASURED_BYTES:  # the history holds the rest
         return parsed, reading, len(data)
     reading.opening = shortened(reading.opening)
     return parsed, reading, bytes_in(reading.body)

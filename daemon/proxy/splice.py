@@ -40,7 +40,7 @@ def splice(
                 else:
                     found += bytes(short), piece
                     short.clear()
-        return [*found, b"%b}" % short]
+        return [*found, bytes(short + b"}")]
 
     if span:
         return pieces(data[: span[0]] + _STAND_IN + data[span[1] :], memoryview(data)[slice(*span)])

@@ -49,7 +49,8 @@ def conversation(first_step: int, api: str = "chat") -> Iterator[bytes]:
         f"You are a coding agent in the workspace /home/{uuid.uuid4().hex}. " + _source()[:4000]
     )
     tools: list[Any] = [{"name": name, "description": name.replace("_", " ")} for name in TOOLS]
-    turns = [{"role": "user", "content": "Fix the failing test in the billing module."}]
+    task = f"Fix the failing test in the billing module, for ticket {uuid.uuid4().int % 10**6}."
+    turns = [{"role": "user", "content": task}]
     if api == "messages":
         head = {"model": "auto", "max_tokens": 999, "system": system}
         tools = [tool | {"input_schema": SCHEMA} for tool in tools]

@@ -6,6 +6,7 @@ from contextlib import suppress
 from aiohttp import web
 
 from .... import __version__
+from ....router.apis import ApiName
 from ....router.policy.target import Target
 from ....router.wire import Json, RequestError, decode
 from ...core.context import AUTO
@@ -39,8 +40,12 @@ class Catalogue:
             raise HttpError(404, "model_not_found", f'no target is called "{name[:100]}"')
         return json_response(_entry(name, self._context(name)))
 
+    async def gemini_models(self, _: web.Request) -> web.Response:
+        entries = [_gemini_entry(name, self._context(name)) for name in self._names("gemini")]
+        return json_response({"models": entries})
+
     async def tags(self, _: web.Request) -> web.Response:
-        return json_response({"models": [_tag(name) for name in self._names(ollama=True)]})
+        return json_response({"models": [_tag(name) for name in self._names("ollama")]})
 
     async def version(self, request: web.Request) -> web.Response:
         """Clients choose features by it, so it is that of an Ollama that is running, if any."""
@@ -60,8 +65,8 @@ class Catalogue:
     def _listed(self) -> list[str]:
         return self._names() or [self._service.model.name]
 
-    def _names(self, *, ollama: bool = False) -> list[str]:
-        """With `ollama`, only those that an Ollama client can use, if only by translation."""
+    def _names(self, api: ApiName | None = None) -> list[str]:
+        """With an `api`, only those that its clients can use, if only by translation."""
         policy = self._service.policy
         candidates = self._service.candidates(policy)
         names = [
@@ -69,7 +74,7 @@ class Catalogue:
             for alias, name in policy.names.items()
             if name in candidates
             and (target := policy.targets[name]).url
-            and (not ollama or "ollama" in target.apis or _translates(target))
+            and (not api or api in target.apis or _translates(target))
         ]
         return list(dict.fromkeys([AUTO, *names])) if names else []
 
@@ -107,6 +112,12 @@ def _entry(name: str, context: int | None) -> Json:
         "created_at": RELEASE_TIME,
     }
     return entry | dict.fromkeys(CONTEXT_FIELDS if context else (), context)
+
+
+def _gemini_entry(name: str, context: int | None) -> Json:
+    entry: Json = {"name": f"models/{name}", "displayName": name}
+    entry["supportedGenerationMethods"] = ["generateContent", "countTokens"]
+    return entry | ({"inputTokenLimit": context} if context else {})
 
 
 def _tag(name: str) -> Json:

@@ -133,6 +133,7 @@ class Server:
                 web.post("/ui/explain", decisions.explain),
                 web.get("/v1/models", catalogue.models),
                 web.get("/v1/models/{id:.+}", catalogue.model),
+                web.get("/v1beta/models", catalogue.gemini_models),
                 web.get("/api/tags", catalogue.tags),
                 web.get("/api/version", catalogue.version),
                 *(

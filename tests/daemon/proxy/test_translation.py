@@ -6,6 +6,7 @@ import time
 
 import pytest
 from dialects import JSON, REPLIES, REQUESTS, SSE, chunk, sse
+from google import genai
 from harness import call, target
 from sdks import ERRORS, NAME, QUESTION, RESULT, SDKS, SYSTEM, Ask, openai_client
 
@@ -148,6 +149,8 @@ def test_turnout_answers_what_a_chat_server_has_no_route_for(proxy, backends):
         ("gemini", "/v1beta/models/auto:countTokens", "totalTokens"),
     ):
         assert 700 < call(server, path, REQUESTS[api]("", long)).json[field] < 1500
+    with genai.Client(api_key="dummy", http_options={"base_url": server.url}) as client:
+        assert [model.name for model in client.models.list()] == ["models/auto", "models/a"]
     assert "tools" in call(server, "/api/show", {"model": "auto"}).json["capabilities"]
     assert call(server, "/api/generate", {"model": "auto"}).json["done_reason"] == "load"
     assert call(server, "/api/generate", {}).status == 400 and not backends[0].seen
