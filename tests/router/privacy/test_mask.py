@@ -331,6 +331,14 @@ def test_an_event_waits_only_while_it_may_hold_part_of_a_placeholder():
     assert waited == [[b"I AM"], [], [b"PM"], []]
 
 
+def test_a_forgotten_secret_of_a_stored_turn_stops_a_stream_before_its_placeholder():
+    kind, events = responses_stream([*f"Use {MASK.text(TOKEN)}"], [], [])
+    restorer, sent = Mask(KEY, [], stored=True).restorer("responses", kind), []
+    with pytest.raises(RequestError, match="send the secret again"):
+        sent.extend(restorer.feed(event, False) for event in events)
+    assert b"".join(re.findall(rb'"delta":"(.*?)"', b"".join(sent))) == b"Use "
+
+
 def test_a_whole_reply_is_restored():
     def reply(text, thought):
         call = {"type": "function_call", "arguments": json.dumps({"text": text})}
