@@ -75,6 +75,11 @@ class Prefix(msgspec.Struct, eq=False):
     def weight(self) -> int:
         return 3 * len(self.data.obj) + BYTES_PER_VALUE * self.values  # type: ignore[arg-type]
 
+    def unread_bytes(self, data: bytes) -> int:
+        """About how much of a body that begins with this prefix is new."""
+        trailer = self.trailer.data if self.trailer else b""
+        return len(data) - len(self.data) - len(trailer) * data.endswith(trailer)
+
     def extend(self, span: Span, end: int) -> None:
         self.data = memoryview(self.data.obj)[:end]
         self.probe = bytes(self.data[-PROBE_BYTES:])

@@ -14,17 +14,20 @@ P = ParamSpec("P")
 
 LARGE_BYTES = 128 << 10
 """A request of this size or more is read on another thread."""
+HUGE_BYTES = 8 << 20
 
 
 async def offload(size: int, work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
     """Runs work whose time and memory grow with `size`: on a thread if that is large.
 
-    Large requests share one thread, so only one at a time holds the memory that reading takes.
+    Huge requests share one thread, so only one at a time holds the memory that reading takes.
+    The others have a second, so that they do not wait behind a huge one.
     """
     try:
         if size < LARGE_BYTES:
             return work(*args, **kwargs)
-        return await on_thread(partial(work, *args, **kwargs), _reading_thread(os.getpid()))
+        thread = _reading_thread(os.getpid(), size >= HUGE_BYTES)
+        return await on_thread(partial(work, *args, **kwargs), thread)
     except MemoryError:
         raise RequestError("unavailable", "there is no memory left to read this request") from None
 
@@ -39,6 +42,6 @@ async def on_thread(work: Callable[[], T], pool: Executor | None = None) -> T:
 
 
 @cache
-def _reading_thread(_pid: int) -> Executor:
-    """One for each process, since a thread does not survive a fork."""
+def _reading_thread(_pid: int, _for_huge: bool) -> Executor:
+    """Each process has its own, since a thread does not survive a fork."""
     return ThreadPoolExecutor(1, "turnout-read")

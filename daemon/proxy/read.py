@@ -12,13 +12,16 @@ from .forms import Form
 from .headers import client_headers, client_query
 from .large import MEASURED_BYTES, bytes_in, outline, shortened
 
+SCANNING_COST = 4
+"""Text that is dense with possible secrets takes this many times as long to read as any other."""
+
 
 async def read(context: ProxyContext, history: History) -> None:
     policy, endpoint, data = context.policy, context.endpoint, context.data or b""
     reader = policy.scans and policy.scanner, endpoint.api
     known = history.find(data, reader)
-    unread = len(data) - (len(known.data) if known else 0)
-    parsed, context.reading, decoded_bytes = await offload(unread, _read, context, reader, known)
+    work = _unread_bytes(data, known) * (SCANNING_COST if policy.scans else 1)
+    parsed, context.reading, decoded_bytes = await offload(work, _read, context, reader, known)
     history.keep(parsed.prefix, instead_of=known)
     context.turns_span = parsed.turns_span
     context.streamed = bool(context.reading.body.get("stream", endpoint.streams))
@@ -53,7 +56,11 @@ def _read(
     if parsed.prefix:
         parsed.prefix.gist = reading.gist
     reading.gist = None  # so that the request holds on to no more than it needs
-    if len(data) - (len(known.data) if known else 0) < MEASURED_BYTES:  # the history holds the rest
+    if _unread_bytes(data, known) < MEASURED_BYTES:  # the history holds the rest
         return parsed, reading, len(data)
     reading.opening = shortened(reading.opening)
     return parsed, reading, bytes_in(reading.body)
+
+
+def _unread_bytes(data: bytes, known: Prefix | None) -> int:
+    return known.unread_bytes(data) if known else len(data)

@@ -89,6 +89,8 @@ BODIES: dict[str, Callable[[], bytes]] = {
         b'"type":"document","source":{"media_type":"application/pdf","data":"%s"}'
         % encoded(bytes(range(1, 256)))
     ),
+    "Near secrets, few enough to be read on the loop": lambda: said(rb"key: a-b/cd\n" * 2400),
+    "20,000 near secrets": lambda: said(rb"key: a-b/cd\n" * 20_000),
     "Starts of data URLs": lambda: said(fill(b"data:%")),
     "A typed state of a million numbers": lambda: (
         b'{"questions":{"q":{"type":"noul"}},"state":[%s]}' % many(b"1.2345678e-300", VALUES)

@@ -26,8 +26,10 @@ class Catalogue:
     def __init__(self, service: Service, pool: TargetPool) -> None:
         self._service, self._pool = service, pool
 
-    async def models(self, _: web.Request) -> web.Response:
+    async def models(self, request: web.Request) -> web.Response:
         """`models` is System One's list, and the rest is OpenAI's and Anthropic's."""
+        if "x-goog-api-client" in request.headers:  # Gemini's list has the same path and field
+            return await self.gemini_models(request)
         model, names = self._service.model, self._listed()
         about = f"Turnout's {model.family} model"
         own = {"name": model.name, "description": about, "release_date": RELEASE_DATE}
