@@ -55,7 +55,7 @@ def start(cpus: int, *, head: bool = False) -> psutil.Process:
     command += ["--include-log-monitor=false", "--no-monitor"]
     env = os.environ | {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0" if head else "1"}
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-    node = psutil.Popen(command, env=env, cwd=gettempdir(), start_new_session=True, **pipes)
+    node = psutil.Popen(command, env=env, cwd=gettempdir(), process_group=0, **pipes)
     said = []
     for line in node.stdout:
         said.append(line)

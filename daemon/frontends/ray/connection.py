@@ -14,6 +14,7 @@ from ...errors import SetupError
 from ...system.logs import log
 
 CONNECT_S = 10
+NO_EXTRA = '--ray needs the "ray" extra: in the checkout, pip install ".[ray]"'
 LOOPBACK_ONLY = {
     "RAY_USAGE_STATS_ENABLED": "0",
     # On Linux too. Without it Ray swaps 127.0.0.1 for the machine's address, and listens on all.
@@ -29,7 +30,7 @@ def connected(address: str, *, relay_logs: bool) -> Iterator[None]:
     elif address != "auto":
         _check_reachable(address)
     if not find_spec("ray"):
-        raise SetupError('--ray needs the "ray" extra: in the checkout, pip install ".[ray]"')
+        raise SetupError(NO_EXTRA)
     import ray._private.node
 
     if address == OWN_RAY:
@@ -43,6 +44,8 @@ def connected(address: str, *, relay_logs: bool) -> Iterator[None]:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         yield
+    except ModuleNotFoundError as error:  # Ray may have been installed without Serve or Data
+        raise SetupError(f"{error.name} is missing. {NO_EXTRA}") from None
     finally:
         ray.shutdown()
 
