@@ -84,7 +84,14 @@ def shown(estimate: dict[str, Any]) -> str:
 
 
 def compare(sizes: dict[str, int], folder: Path) -> list[dict[str, results.Cell]]:
-    lines = (folder / "outcomes.jsonl").read_text().splitlines()
+    lines = []
+    for row in map(json.loads, (folder / "outcomes.jsonl").read_text().splitlines()):
+        # A few words were asked for, so a cut-off reply is wrong. Leaving it out would flatter.
+        scores = dict.fromkeys(row.get("cut_off", ()), 0) | row["scores"]
+        if scores.keys() != sizes.keys():
+            sys.exit("some replies are missing; run this again with the same --keep")
+        lines.append(json.dumps(row | {"scores": scores}))
+    lines.sort(key=lambda line: json.loads(line)["text"])  # they were saved as they came
     (folder / "first.jsonl").write_text("\n".join(lines[::2]))
     (folder / "second.jsonl").write_text("\n".join(lines[1::2]))
     prices = "--price", ",".join(f"{name}={size / 1e9}" for name, size in sizes.items())
@@ -104,7 +111,7 @@ def compare(sizes: dict[str, int], folder: Path) -> list[dict[str, results.Cell]
         rows.append(
             {
                 "Routing": title,
-                "Scored": found["compared"],
+                "Requests": found["compared"],
                 "To the small model": f"{found['shares'].get(small, 0):.0%}",
                 "Right": shown(found["quality"]),
                 "Quality kept": shown(found["quality_kept"]),
