@@ -9,6 +9,7 @@ from aiohttp import web
 from ...router.apis import APIS, Api
 from ...router.wire import Json, RequestError, encode
 from ..system.logs import log
+from ..targets.failures import NO_DESCRIPTORS, OUT_OF_DESCRIPTORS
 
 ROUTE_HEADER = "X-1bit-Route"
 REQUEST_ID_HEADER = "X-Turnout-Request-Id"
@@ -44,6 +45,8 @@ class HttpError(Exception):
             return cls(400 if is_clients else status, error.code, str(error))
         if isinstance(error, MemoryError):
             return cls(503, "unavailable", "there is no memory left for this request")
+        if isinstance(error, OSError) and error.errno in OUT_OF_DESCRIPTORS:
+            return cls(503, "unavailable", NO_DESCRIPTORS)
         log.warning("internal error: %r", error)
         return cls(500, "internal", f"internal error: {type(error).__name__}")
 

@@ -11,7 +11,7 @@ import pytest
 from harness import TURNOUT, Daemon, eventually, gone, turnout
 
 from turnout import RequestError, Router, SetupError
-from turnout.daemon.scoring import child
+from turnout.daemon.scoring import scorer
 from turnout.scorers.worker import Worker
 
 QUESTIONS = {"q": {"type": "noul", "instructions": "Is it urgent?"}}
@@ -70,7 +70,7 @@ def test_a_slow_scorer_in_the_process_misses_no_deadline_and_is_not_taken_for_de
         return answer(worker, jobs, *rest)
 
     monkeypatch.setattr(Worker, "answer", slow)
-    monkeypatch.setattr(child, "SILENT_TICKS", 2)
+    monkeypatch.setattr(scorer, "SILENT_TICKS", 2)
     with Router(tiny / "laya", scorers="cpu", in_process=True) as router:
         with pytest.raises(RequestError) as raised:
             router.decide("hello", QUESTIONS, deadline_ms=1700)

@@ -237,7 +237,7 @@ def test_each_form_of_outcomes(read, content):
 def test_a_file_of_classes_stays_one_and_a_bad_score_is_placed(read):
     assert read("text,label,a,b\nx,c,0,1\n") == read("text,intent,ok\nx,c,1\n") == "classes"
     for content, message in {
-        "text,a,b\nx,0,1\ny,1,1\nz,7,1\n": "line 4: the score of A is '7'",
+        "text,a,b\nx,0,1\ny,1,1\nz,7,1\n": "line 4: the score of a is '7'",
         "text,c,b\nx,3,1\ny,7,1\n": "it has them for b",
         "text,target,score\nx,a,1\nx,b,1\ny,B.,0\n": "'B.' and 'b' look like one target",
         "id,a,b\n1,0,1\n": 'no header names a "text" column;',
