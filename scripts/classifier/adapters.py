@@ -27,6 +27,8 @@ EXIT_WEIGHT = 0.25
 EXIT_PULL = 0.4
 """The share of an early head's gradient that reaches the layers. More costs accuracy."""
 MATRICES = ("attn.Wqkv", "attn.Wo", "mlp.Wi", "mlp.Wo")
+PRODUCTS = torch.bfloat16 if torch.cpu.get_capabilities().get("avx512_bf16") else torch.float32
+"""bfloat16 is several times faster on a CPU that has it, and far slower on any other."""
 
 
 class Batch(NamedTuple):
@@ -44,13 +46,14 @@ class Adapted(torch.nn.Module):
     def __init__(self, base: torch.Tensor, rank: int) -> None:
         super().__init__()
         outputs, inputs = base.shape
-        self.base = base.float()
+        self.base = base.to(PRODUCTS)
         self.down = torch.nn.Parameter(torch.randn(rank, inputs) / inputs**0.5)
         self.up = torch.nn.Parameter(torch.zeros(outputs, rank))
 
     def forward(self, x: torch.Tensor) -> Any:
-        low = F.linear(x, self.down)
-        return torch.addmm(F.linear(x, self.base), low, self.up.T)
+        x = x.to(PRODUCTS)
+        low = F.linear(x, self.down.to(PRODUCTS))
+        return torch.addmm(F.linear(x, self.base), low, self.up.to(PRODUCTS).T)
 
 
 class Classifier(torch.nn.Module):
@@ -128,7 +131,7 @@ class Classifier(torch.nn.Module):
         """Rotary positions are relative, so a sequence may lie anywhere in its row."""
         heads = self.config.num_attention_heads
         half = self.config.hidden_size // heads // 2
-        q, k, v = qkv.view(-1, ROW_TOKENS, 3, heads, 2 * half).permute(2, 0, 3, 1, 4)
+        q, k, v = qkv.float().view(-1, ROW_TOKENS, 3, heads, 2 * half).permute(2, 0, 3, 1, 4)
         rates = self.config.rotary_base(kind) ** (-torch.arange(half) / half)
         angles = torch.arange(ROW_TOKENS)[:, None] * rates
         cos, sin = angles.cos().repeat(1, 2), torch.cat([-angles.sin(), angles.sin()], 1)
