@@ -6,12 +6,27 @@ from collections.abc import Sequence
 import torch
 import torch.nn.functional as F
 
+from turnout.scorers.families.context import Condition
+
 RESTRAINT = 0.01
 """The penalty on moving a head from what training left, since the rows are few."""
 MOST_DISSENT = 0.004
 """The share of all requests that one exit may answer otherwise than the last head."""
 LEAST_SURE = 0.8
 """An exit reports at least about this probability."""
+
+# Log odds that are added after training, because the written conversations hold far more changes
+# of subject, and far more idle requests to agents, than real ones do.
+AGENT_PRIOR = 1.0
+STAYING_PRIOR = 1.5
+
+
+def priors(conditions: int, classes: int, code: int) -> torch.Tensor:
+    """What is added to each class's logit under each condition."""
+    added = torch.zeros(conditions, classes)
+    added[Condition.AGENT, code] = AGENT_PRIOR
+    added[Condition.AFTER_CLASS :] = STAYING_PRIOR * torch.eye(classes)
+    return added
 
 
 def correction(

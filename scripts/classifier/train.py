@@ -11,7 +11,7 @@ from typing import NamedTuple
 import msgspec
 import torch
 from adapters import ROUTE_TOKENS, Classifier, features_of, fit
-from calibrate import correction, difficulty_correction, margins
+from calibrate import correction, difficulty_correction, margins, priors
 from heads import Targets
 from rows import Row, read_rows
 from safetensors.torch import load_file, save_file
@@ -61,18 +61,19 @@ def calibrated_heads(
     rows = [*strangers, *random.Random(0).sample(firsts, len(firsts))]
     fitted = len(strangers) * 3 // 2  # held-out rows are easier than traffic, so they are a third
     targets = Targets.of([row._replace(cases=row.cases[:1]) for row in rows], 1)
-    rated, n = targets.difficulty >= 0, len(classes)
+    rated, n, code = targets.difficulty >= 0, len(classes), classes.index("code")
     *exits, _ = map(int, model.heads)
     by_head = features_of(model, read, rows).unbind(1)
     tensors, corrected = {}, []
     for (name, head), features in zip(model.named_heads().items(), by_head, strict=True):
         logits, matrix = head(features).detach(), head.matrix().detach()
-        mix, shift = correction(logits[:fitted, :n], targets.shares[:fitted], classes.index("code"))
+        mix, shift = correction(logits[:fitted, :n], targets.shares[:fitted], code)
         factor, offset = difficulty_correction(logits[rated, n], targets.difficulty[rated])
         corrected.append(logits[:, :n] @ mix + shift)
         table = matrix[:-1].view(head.conditions, n + 1, -1)
         table[:, :n], table[:, n] = mix @ table[:, :n], factor * table[:, n]
         table[Condition.ALWAYS, :, -1] += torch.tensor([*shift, offset])
+        table[:, :n, -1] += priors(head.conditions, n, code)
         stored = matrix if name == "head" else table[Condition.ALWAYS]
         tensors[f"{name}.weight"] = stored[:, :-1].contiguous()
         tensors[f"{name}.bias"] = stored[:, -1].contiguous()
