@@ -15,17 +15,20 @@ MOST_DISSENT = 0.004
 LEAST_SURE = 0.8
 """An exit reports at least about this probability."""
 
-# Log odds that are added after training, because the written conversations hold far more changes
-# of subject, and far more idle requests to agents, than real ones do.
+# The priors are log odds that are added after training. The written conversations hold far more
+# idle requests to agents, and far more changes of subject, than real ones do. The writers also
+# think too well of small models.
 AGENT_PRIOR = 1.0
 STAYING_PRIOR = 1.5
+HARD_PRIOR = 0.3
 
 
 def priors(conditions: int, classes: int, code: int) -> torch.Tensor:
-    """What is added to each class's logit under each condition."""
-    added = torch.zeros(conditions, classes)
+    """What is added to each condition's row: to the classes' logits, and then to difficulty's."""
+    added = torch.zeros(conditions, classes + 1)
     added[Condition.AGENT, code] = AGENT_PRIOR
-    added[Condition.AFTER_CLASS :] = STAYING_PRIOR * torch.eye(classes)
+    added[Condition.AFTER_CLASS :, :classes] = STAYING_PRIOR * torch.eye(classes)
+    added[Condition.ALWAYS, classes] = HARD_PRIOR
     return added
 
 

@@ -73,7 +73,7 @@ def calibrated_heads(
         table = matrix[:-1].view(head.conditions, n + 1, -1)
         table[:, :n], table[:, n] = mix @ table[:, :n], factor * table[:, n]
         table[Condition.ALWAYS, :, -1] += torch.tensor([*shift, offset])
-        table[:, :n, -1] += priors(head.conditions, n, code)
+        table[:, :, -1] += priors(head.conditions, n, code)
         stored = matrix if name == "head" else table[Condition.ALWAYS]
         tensors[f"{name}.weight"] = stored[:, :-1].contiguous()
         tensors[f"{name}.bias"] = stored[:, -1].contiguous()

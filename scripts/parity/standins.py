@@ -32,7 +32,8 @@ LAYA_SETTINGS = {
 
 def corpus() -> Iterator[str]:
     for path in sorted((ROOT / "scripts/classifier/data").glob("*.jsonl")):
-        yield from (json.loads(line)["text"] for line in path.read_bytes().splitlines())
+        for row in map(json.loads, path.read_bytes().splitlines()):
+            yield from (turn["text"] for turn in row.get("turns", [row]))
 
 
 def write_laya(folder: Path, encoder: Any, tokenizer: Any, **settings: Any) -> None:
