@@ -3,8 +3,7 @@
     python scripts/classifier/evaluate.py DATA [--answers FILE] [--record]
 
 DATA holds turns.jsonl, real.jsonl and outcomes.test.jsonl, which docs/internals/accuracy.md
-describes. FILE is what `turnout measure --outcomes` made of checks/questions.jsonl, with a target
-named `large`.
+describes. FILE is the outcomes.jsonl that scripts/bench/evidence.py keeps.
 """
 
 import argparse
@@ -43,6 +42,7 @@ TOOLS = [
     {"name": "bash", "description": "Run a shell command."},
 ]
 WEAK, STRONG = "mixtral-8x7b", "gpt-4-1106"
+CHECKED = "smollm2-1.7b-instruct"
 
 Route = Callable[[Sequence[Json]], list[Json]]
 """The replies to some rows, each of which has `messages` or a `text`."""
@@ -107,13 +107,13 @@ def routes(route: Route, turns: list[Json], exams: list[Json]) -> Table:
 
 def answered(route: Route, answers: list[Json]) -> Table:
     rated = list(zip([reply["difficulty"] for reply in route(answers)], answers, strict=True))
-    for low, high in ((0, 0.25), (0.25, 0.5), (0.5, 0.75), (0.75, 1)):
+    for low, high in ((0, 0.3), (0.3, 0.5), (0.5, 0.7), (0.7, 1)):
         if band := [(hard, row) for hard, row in rated if low < hard <= high]:
             yield {
                 "Difficulty": f"{low} to {high}",
                 "Questions": len(band),
                 "Mean difficulty": f"{fmean(hard for hard, _ in band):.2f}",
-                "Answered wrongly": share([not row["scores"]["large"] for _, row in band]),
+                "Answered wrongly": share([not row["scores"][CHECKED] for _, row in band]),
             }
 
 
