@@ -115,6 +115,8 @@ def _check_count(data: bytes) -> None:
 
     A string with an escape, or with more than ASCII, costs three times as much to build.
     """
+    if sum(len(piece.translate(None, _NOT_COUNTED)) for piece in _slices(data)) <= MAX_STRUCTURES:
+        return  # it has too few marks, even with those inside strings
     values, structures, in_string, escape, outline = 0, 0, 0, b"", b""
     for piece in _slices(data):
         piece = (escape + piece).replace(b"\\\\", b"\xff")
