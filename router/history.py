@@ -28,6 +28,8 @@ BYTES_PER_VALUE = 64
 UNSETTLED_TURNS = 3
 """Agents rewrite their last turns, as when they move a `cache_control` mark to the newest."""
 PROBE_BYTES = 64
+NEAR_BYTES = 32 << 10
+"""A prefix that leaves less than this unread ends the search for a longer one."""
 UNUSUAL = (ValueError, LookupError, RecursionError, RequestError, msgspec.MsgspecError)
 """A body that raises one of these is read whole, which also says what is wrong with it."""
 
@@ -100,27 +102,36 @@ class History:
     """The prefixes of recent bodies, the newest last."""
 
     def __init__(self) -> None:
-        self._prefixes: list[Prefix] = []
+        self._prefixes: dict[Prefix, None] = {}
         self._weight = 0
 
     def find(self, data: bytes, reader: object) -> Prefix | None:
-        """The longest remembered prefix of a body."""
+        """The longest remembered prefix of a body, or one that is long enough."""
         if not SMALLEST_BYTES <= len(data) <= LARGEST_BYTES:
             return None
-        likely = [p for p in self._prefixes if data.endswith(p.probe, 0, len(p.data))]
-        likely.sort(key=lambda prefix: -len(prefix.data))
-        return next((p for p in likely if p.reader == reader and data.startswith(p.data)), None)
+        best, longest = None, 0
+        for prefix in reversed(self._prefixes):
+            end = len(prefix.data)
+            is_likely = end > longest and data.endswith(prefix.probe, 0, end)
+            if is_likely and prefix.reader == reader and data.startswith(prefix.data):
+                best, longest = prefix, end
+                if prefix.unread_bytes(data) < NEAR_BYTES:
+                    break
+        return best
 
     def keep(self, prefix: Prefix | None, instead_of: Prefix | None) -> None:
         if prefix is None:
             return
         if instead_of and instead_of in self._prefixes:
-            self._prefixes.remove(instead_of)
-            self._weight -= instead_of.weight
-        self._prefixes.append(prefix)
+            self._forget(instead_of)
+        self._prefixes[prefix] = None
         self._weight += prefix.weight
         while self._weight > MOST_BYTES or len(self._prefixes) > MOST_PREFIXES:
-            self._weight -= self._prefixes.pop(0).weight
+            self._forget(next(iter(self._prefixes)))
+
+    def _forget(self, prefix: Prefix) -> None:
+        del self._prefixes[prefix]
+        self._weight -= prefix.weight
 
 
 def parse(data: bytes, study: Study, reader: object, known: Prefix | None = None) -> Parsed:
