@@ -113,7 +113,10 @@ def main() -> None:
     parser.add_argument("recipe", choices=RECIPES, nargs="?", default="default")
     parser.add_argument("--out", type=Path, default=FOLDER, help="in place of config/")
     parser.add_argument(
-        "--checkpoint", type=Path, help="keeps the training's result; if it exists, only calibrate"
+        "--checkpoint",
+        type=Path,
+        nargs="+",
+        help="keeps the training's result; if the files exist, only calibrate their mean",
     )
     parser.add_argument("--start", type=Path, help="weights that have learnt the classes already")
     options = parser.parse_args()
@@ -125,8 +128,9 @@ def main() -> None:
     classes, training, held_out = read_rows(recipe.rows, recipe.in_context)
     conditions = Condition.AFTER_CLASS + len(classes) if recipe.in_context else 1
     model = Classifier(encoder, recipe.depths, recipe.rank, len(classes), conditions)
-    if options.checkpoint and options.checkpoint.exists():
-        model.load_state_dict(torch.load(options.checkpoint))
+    if options.checkpoint and options.checkpoint[0].exists():
+        runs = [torch.load(path) for path in options.checkpoint]
+        model.load_state_dict({key: sum(run[key] for run in runs) / len(runs) for key in runs[0]})
     else:
         epochs = [training] * recipe.epochs
         if options.start:
@@ -134,7 +138,7 @@ def main() -> None:
             epochs = refresher(training, recipe.epochs)
         fit(model, read, epochs, recipe.rate)
         if options.checkpoint:
-            torch.save(model.state_dict(), options.checkpoint)
+            torch.save(model.state_dict(), options.checkpoint[0])
     targets = Targets.of([row._replace(cases=row.cases[:1]) for row in held_out], conditions)
     logits = model.heads[str(recipe.depths[-1])](features_of(model, read, held_out)[:, -1])
     right = targets.answers(logits)[:, :-1].argmax(1) == targets.shares.argmax(1)
