@@ -10,7 +10,7 @@ from turnout.scorers.families.context import Condition
 
 RESTRAINT = 0.01
 """The penalty on moving a head from what training left, since the rows are few."""
-MOST_DISSENT = 0.004
+MOST_DISSENT = 0.002
 """The share of all requests that one exit may answer otherwise than the last head."""
 LEAST_SURE = 0.8
 """An exit reports at least about this probability."""
