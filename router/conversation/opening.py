@@ -17,7 +17,7 @@ from .boilerplate import Cleaner, Typed, without_harness_blocks
 from .compaction import is_known_order, orders_compaction, quoted_history
 from .setup_turns import ends_examples, gives_context, is_acknowledgement
 from .summaries import asks_for_recap, is_summary, states_goal, work_in
-from .talk import approves, is_follow_up, is_small_talk, only_points_back
+from .talk import answers, approves, is_follow_up, is_small_talk, only_points_back
 from .wrappers import Wrappers
 
 MOST_TURNS = 10_000  # looked through for a request
@@ -162,7 +162,7 @@ def _opening(conversation: Iterator[Turn], cleaner: Cleaner) -> Typed:
         if recap and len(reply := _reply_in(following)) > SHORT_REPLY:
             return _summarised(reply, cleaner)
         if recap or is_small_talk(text):
-            small_talk = small_talk or (context if context and approves(text) else text)
+            small_talk = small_talk or (context if context and answers(text) else text)
         elif _sets_the_scene(text, following):
             cleaner.left_out["the client's own text"] += len(text)
             context = text
@@ -208,7 +208,8 @@ def _latest(opening: Typed, recent: Recent) -> tuple[Typed, list[str]]:
         standing = Typed(next((r.text for r in found[::-1] if r.text), ""), standing.documents)
     requests = found if found and _stands_alone(found[-1]) else [*found, opening]
     # Thanks ends no topic, and is no reason to make another server read a long history.
-    newest = [requests[0].text] if not recent.is_long and is_small_talk(requests[0].text) else []
+    last = requests[0].text
+    newest = [last] if not recent.is_long and is_small_talk(last) and not approves(last) else []
     texts = newest + [request.text for request in requests if not is_small_talk(request.text)]
     texts = [text for text in dict.fromkeys(texts) if text]
     del texts[RECENT_REQUESTS:-1]

@@ -24,7 +24,8 @@ def _singly(phrases: frozenset[str]) -> frozenset[str]:
 
 
 APPROVALS = _listed("approvals")
-SOCIAL = _listed("social") | APPROVALS
+ANSWERS = _listed("acknowledgements") | APPROVALS
+SOCIAL = _listed("social") | ANSWERS
 YOU = _listed("you")
 QUESTIONS = _listed("questions")
 ASKS = _listed("asks")
@@ -78,7 +79,14 @@ def _is_small_talk(text: str) -> bool:
     return QUESTIONS.isdisjoint(words) and not SOCIAL.isdisjoint(words)  # not "what is a ping?"
 
 
+def answers(small_talk: str) -> bool:
+    """Whether it responds to what was just said, as a greeting does not."""
+    words = words_of(small_talk)
+    return not ANSWERS.isdisjoint(words + _phrases(words))
+
+
 def approves(small_talk: str) -> bool:
+    """Whether it tells the assistant to do the work, as "go ahead" does and "thanks" does not."""
     words = words_of(small_talk)
     return not APPROVALS.isdisjoint(words + _phrases(words))
 

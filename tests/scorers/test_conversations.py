@@ -87,6 +87,14 @@ def test_a_chat_moves_only_for_a_different_job(route, first, second, label):
 
 
 @pytest.mark.parametrize(
+    "approval", ["Yes, go ahead", "sure, do it", "sounds good, go ahead", "sí, adelante"]
+)
+def test_an_approval_goes_to_the_model_that_will_do_the_work(route, approval):
+    assert route("Write a Go function that sorts a slice.", approval)["device"] == "coder"
+    assert route("Write an essay on urban trees.", approval)["device"] == "general"
+
+
+@pytest.mark.parametrize(
     "text", ["Hi, how are you?", "What is the capital of Spain?", "How many legs has a spider?"]
 )
 def test_an_easy_question_goes_to_the_small_model(route, text):
