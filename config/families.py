@@ -40,7 +40,7 @@ CLASSIFIER = Family(
     "classifier",
     marker="classifier.json",
     loader="turnout.scorers.families.classifier:load",
-    budget="reads {max_tokens}, from the head and the tail of a longer text",
+    budget="reads at most {max_tokens}, from the head and the tail of a longer text",
     trained=True,
     small=True,
 )

@@ -27,7 +27,7 @@ from aiohttp import web
 from gateways import Gateway
 from results import record
 
-CLIENTS, ROUNDS = 8, 3
+CLIENTS, ROUNDS = 8, 7
 STREAMS, CHUNKS, CHUNK_S = 1000, 20, 0.2
 HEADERS = {"Authorization": f"Bearer {gateways.KEY}", "Content-Type": "application/json"}
 CHAT, MESSAGES = "/v1/chat/completions", "/v1/messages"
