@@ -17,7 +17,7 @@ from .boilerplate import Cleaner, Typed, without_harness_blocks
 from .compaction import is_known_order, orders_compaction, quoted_history
 from .setup_turns import ends_examples, gives_context, is_acknowledgement
 from .summaries import asks_for_recap, is_summary, states_goal, work_in
-from .talk import answers, approves, is_follow_up, is_small_talk, only_points_back
+from .talk import answers, approves, asks_something, is_follow_up, is_small_talk, only_points_back
 from .wrappers import Wrappers
 
 MOST_TURNS = 10_000  # looked through for a request
@@ -59,7 +59,7 @@ class Opening(msgspec.Struct):
     turns: list[str] = []
     """The requests that the latest leans on and then the latest, unless `text` is all there is."""
     has_history: bool = False
-    """More has happened than those show: a long history, or an agent's later requests."""
+    """It leans on more than those show: a long history, a reply, or an agent's later requests."""
 
 
 class Recent(NamedTuple):
@@ -111,7 +111,7 @@ def _read(walk: Walk, system: str, tools: list[Any], wrappers: Wrappers, latest:
         recent = _recent(walk(True), later)
         if latest:
             typed, opening.turns = _latest(typed, recent)
-            opening.has_history = recent.is_long
+            opening.has_history = recent.is_long or any(map(_leans_on_reply, recent.requests[:1]))
             cleaner.left_out |= later.left_out
         else:
             opening.has_history = any(request.text != typed.text for request in recent.requests)
@@ -218,6 +218,13 @@ def _latest(opening: Typed, recent: Recent) -> tuple[Typed, list[str]]:
 
 def _stands_alone(request: Typed) -> bool:
     return bool(request.documents) or not is_follow_up(request.text)
+
+
+def _leans_on_reply(request: Typed) -> bool:
+    """A fragment in words that no list has may accept whatever the last reply offered."""
+    return not (
+        _stands_alone(request) or is_small_talk(request.text) or asks_something(request.text)
+    )
 
 
 def _is_tool_result(parts: list[Any]) -> bool:

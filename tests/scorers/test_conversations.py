@@ -94,6 +94,16 @@ def test_an_approval_goes_to_the_model_that_will_do_the_work(route, approval):
     assert route("Write an essay on urban trees.", approval)["device"] == "general"
 
 
+@pytest.mark.parametrize("approval", ["tak, poproszę", "ja graag", "bitte schön, fang an"])
+def test_an_approval_in_unlisted_words_does_not_go_to_the_small_model(route, approval):
+    assert route("Write a Go function that sorts a slice.", approval)["device"] != "small"
+
+
+@pytest.mark.parametrize("turn", ["And of Chile?", "thanks"])
+def test_an_easy_follow_up_still_does(route, turn):
+    assert route("What is the capital of Peru?", turn)["device"] == "small"
+
+
 @pytest.mark.parametrize(
     "text", ["Hi, how are you?", "What is the capital of Spain?", "How many legs has a spider?"]
 )
