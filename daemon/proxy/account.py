@@ -42,9 +42,8 @@ class Accounts:
         name, target, needs = exchange.replica.name, exchange.replica.target, context.reading.needs
         if not (context.is_billed and (target.budget or context.key)):
             return
-        output = needs.output_tokens or RESERVED_OUTPUT_TOKENS
         prompt = self._health.capacity(name).at_most(needs)
-        usage = Usage(prompt, min(output, target.max_output or output), 0, prompt)
+        usage = Usage(prompt, _most_output(context, target), 0, prompt)
         amount = max([_cost(target, usage) or 0.0, *self._recent[name]])
         try:
             outcome = await self._budgets.reserve(context.policy, name, context.key, amount)
@@ -80,9 +79,12 @@ class Accounts:
         is_cut = not exchange.call.at_end()
         if needs.tokens and (usage.input_tokens is None or usage.output_tokens is None or is_cut):
             row.estimated = True
+            output = -(-reader.output_bytes // BYTES_PER_OUTPUT_TOKEN)
+            if context.in_background:
+                output = _most_output(context, target)
             usage = Usage(
                 usage.input_tokens or capacity.likely(needs),
-                max(usage.output_tokens or 0, -(-reader.output_bytes // BYTES_PER_OUTPUT_TOKEN)),
+                max(usage.output_tokens or 0, output),
                 usage.cached_tokens,
                 usage.cache_write_tokens,
             )
@@ -116,6 +118,11 @@ class Accounts:
             for key in prefixes[:1]:
                 self._prompts.put(key, _Prompt(tokens, now, was_default))
         row.default_cost = _cost(default, Usage(tokens, row.output_tokens, read, written))
+
+
+def _most_output(context: ProxyContext, target: Target) -> int:
+    asked = context.reading.needs.output_tokens or RESERVED_OUTPUT_TOKENS
+    return min(asked, target.max_output or asked)
 
 
 def _cost(target: Target, usage: Usage) -> float | None:

@@ -83,6 +83,8 @@ class ProxyContext(Context):
     """The body as it was sent, after decompression."""
     turns_span: tuple[int, int] | None = None
     streamed: bool = False
+    in_background: bool = False
+    """The target goes on writing after it has replied, or after its stream is cut."""
     exchanges: list[Exchange] = field(default_factory=list)
     unusable: Exchange | None = None
     """An exchange whose reply was paid for, but is being asked for again."""

@@ -27,6 +27,7 @@ async def read(context: ProxyContext, history: History) -> None:
     context.streamed = bool(context.reading.body.get("stream", endpoint.streams))
     if endpoint.api == "gemini":  # without `alt=sse` its stream is one JSON array
         context.streamed = endpoint.streams and context.request.query.get("alt") == "sse"
+    context.in_background = context.reading.body.get("background") is True
     context.permit.grow(decoded_bytes)
 
 

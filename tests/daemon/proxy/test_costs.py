@@ -393,3 +393,11 @@ def test_only_the_main_key_opens_the_live_page(serve, backends):
 def test_a_repeated_api_key_is_refused():
     done = turnout("serve", "--port", 0, "--api-key", "one", "--api-key", "two", timeout=60)
     assert done.returncode and "--api-key" in done.stderr and "keys" in done.stderr
+
+
+def test_a_background_response_is_charged_for_the_output_that_it_allows(serve, backends):
+    queued = {"id": "resp_1", "object": "response", "status": "queued", "output": [], "usage": None}
+    server = serve({"later": answering(backends[0], queued, price=ONE_EACH)})
+    body = {"model": "auto", "input": "Write a report.", "background": True}
+    reply = server.ask(body | {"max_output_tokens": 2000}, path="/v1/responses")
+    assert (reply.status, reply.row["cost"], reply.row["estimated"]) == (200, 2, True)
